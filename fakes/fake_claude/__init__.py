@@ -1,0 +1,1 @@
+"""A fake Claude Code and a fake Messages API, for testing offline."""
