@@ -97,7 +97,7 @@ def prepare_home(home: str | os.PathLike[str], trusted: Iterable[str | os.PathLi
 
 
 def write_login(config_dir: str | os.PathLike[str], name: str) -> None:
-    """Make a new CLAUDE_CONFIG_DIR look signed in to a subscription, with the dummy token that scenarios call `name`."""
+    """Make a CLAUDE_CONFIG_DIR look signed in to a subscription, with the dummy token that scenarios call `name`."""
     credentials = Path(config_dir, ".credentials.json")
     if credentials.exists() and b"sk-ant-oat01-fake-" not in credentials.read_bytes():
         raise FileExistsError(f"{credentials} holds a login that is not a dummy; it was left alone")
