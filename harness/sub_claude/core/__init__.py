@@ -1,0 +1,1 @@
+"""Job states, scheduling, routing and quota: plain data in, decisions out, no I/O."""

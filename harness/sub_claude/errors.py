@@ -1,0 +1,32 @@
+"""The one exception that users see, and the exit status that goes with each of its codes."""
+
+EXIT_FAILED = 1
+EXIT_USAGE = 2
+EXIT_BLOCKED = 3
+EXIT_REFUSED = 4
+EXIT_NO_QUOTA = 75
+EXIT_UNFINISHED = 124
+
+_EXIT_BY_CODE = {
+    "usage": EXIT_USAGE,
+    "config": EXIT_USAGE,
+    "limit": EXIT_USAGE,
+    "unknown_id": EXIT_REFUSED,
+    "nothing_to_wait_for": EXIT_REFUSED,
+    "refused": EXIT_REFUSED,
+    "out_of_quota": EXIT_NO_QUOTA,
+    "timeout": EXIT_UNFINISHED,
+}
+
+
+def exit_status(code: str) -> int:
+    return _EXIT_BY_CODE.get(code, EXIT_FAILED)
+
+
+class SubClaudeError(Exception):
+    """Something that the user can act on: `code` is stable, and `message` names the cause and the next step."""
+
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(message)
+        self.code = code
+        self.message = message

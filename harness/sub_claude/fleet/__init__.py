@@ -1,0 +1,1 @@
+"""Profiles, keys, worktrees and checks."""

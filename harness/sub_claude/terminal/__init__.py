@@ -1,0 +1,1 @@
+"""Ptys, screens and processes. Knows nothing of Claude."""
