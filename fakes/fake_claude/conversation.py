@@ -18,6 +18,7 @@ _NOT_TYPED = ("[Request interrupted by user", "Stop hook feedback:")
 _COMPACTION_REQUEST = "CRITICAL: Respond with TEXT ONLY. Do NOT call any tools."
 _COMPACTED = "This session is being continued from a previous conversation"
 _TITLE_SYSTEM_PROMPT = "You are naming a coding session"
+DIRECTORY_LEAD = "Primary working directory: "
 _SUMMARY_LEAD = "Prompts and steps so far: "
 
 
@@ -52,6 +53,10 @@ class Conversation(msgspec.Struct):
     """Ids of the tool calls made since the last prompt."""
     tool_results: list[str] = []
     """Every tool result in the conversation, oldest first."""
+    answers: list[str] = []
+    """The text or tool call id of every assistant block in the conversation."""
+    directory: str = ""
+    """The working directory that Claude Code told the model of."""
 
     @property
     def prompt(self) -> str:
@@ -67,13 +72,11 @@ class Conversation(msgspec.Struct):
         return f"<summary>\n{_SUMMARY_LEAD}{place}\n</summary>"
 
     def _add_user_text(self, text: str) -> None:
-        if markup := _LEADING_MARKUP.match(text):
-            text = text[markup.end() :]
+        text = without_markup(text)
         if text.startswith(_COMPACTION_REQUEST):
             self.kind = "compaction"
-        elif text.startswith(_COMPACTED):
-            if place := re.search(f"{_SUMMARY_LEAD}(.*)", text):
-                self.prompts, self.step = msgspec.json.decode(place[1], type=tuple[list[str], int])
+        elif text.startswith(_COMPACTED) and (place := re.search(f"{_SUMMARY_LEAD}(.*)", text)):
+            self.prompts, self.step = msgspec.json.decode(place[1], type=tuple[list[str], int])
         elif text.strip() and not text.startswith(_NOT_TYPED):
             self.prompts.append(text)
             self.step = 0
@@ -83,11 +86,14 @@ class Conversation(msgspec.Struct):
 def read_conversation(body: object) -> Conversation:
     """Raises msgspec.DecodeError if `body` is not a Messages API request."""
     request = msgspec.convert(body, _Body)
-    conversation = Conversation(request.model, request.stream)
+    conversation = Conversation(request.model, request.stream, directory=_directory(_blocks(request.system)))
     for message in request.messages:
         blocks = _blocks(message.content)
-        if message.role == "assistant":
+        if message.role == "system":
+            conversation.directory = _directory(blocks) or conversation.directory
+        elif message.role == "assistant":
             conversation.step += 1
+            conversation.answers += filter(None, (block.id or block.text.strip() for block in blocks))
             conversation.tool_ids += [block.id for block in blocks if block.type == "tool_use"]
         elif message.role == "user":
             for block in blocks:
@@ -104,8 +110,18 @@ def read_conversation(body: object) -> Conversation:
     return conversation
 
 
+def _directory(blocks: list[Block]) -> str:
+    found = re.search(f"{DIRECTORY_LEAD}(.+)", "\n".join(block.text for block in blocks))
+    return found[1] if found else ""
+
+
 def _blocks(content: str | list[Block] | None) -> list[Block]:
     return [Block("text", content)] if isinstance(content, str) else content or []
+
+
+def without_markup(text: str) -> str:
+    markup = _LEADING_MARKUP.match(text)
+    return text[markup.end() :] if markup else text
 
 
 def shorten(text: str, limit: int = 200) -> str:

@@ -12,14 +12,23 @@ import msgspec
 
 from fake_claude.conversation import Conversation, read_conversation, shorten
 from fake_claude.quota import Meter, limit_reply, usage_headers
-from fake_claude.reply import CRASH_HEADER, Json, build_message, count_tokens, error_reply, new_id, stream_events
+from fake_claude.reply import (
+    CRASH_HEADER,
+    Json,
+    build_message,
+    count_tokens,
+    error_reply,
+    map_strings,
+    new_id,
+    stream_events,
+)
 from fake_claude.reply import Reply as Reply
 from fake_claude.scenario import DEFAULT_RESETS_IN, Quota, Scenario, Step, load_quota
 
 _ERRORS = {
     "throttle": (429, "Too many requests. Please try again shortly."),
     "overloaded": (529, "Overloaded"),
-    "auth": (401, "invalid x-api-key"),
+    "auth": (401, "Invalid authentication credentials"),
     "billing": (400, "Your credit balance is too low to access the Anthropic API."),
     "bad_request": (400, "The scenario rejects this request."),
     "server_error": (500, "Internal server error"),
@@ -214,10 +223,4 @@ def _content(step: Step, values: dict[str, str], tool_prefix: str) -> list[Json]
 
 def _fill(template: Any, values: dict[str, str]) -> Any:
     """Replace placeholders in every string of `template`. What they are replaced with is not scanned again."""
-    if isinstance(template, str):
-        return re.sub(r"\{(\w+)\}", lambda found: values.get(found[1], found[0]), template)
-    if isinstance(template, list):
-        return [_fill(item, values) for item in template]
-    if isinstance(template, dict):
-        return {key: _fill(item, values) for key, item in template.items()}
-    return template
+    return map_strings(template, lambda text: re.sub(r"\{(\w+)\}", lambda found: values.get(found[1], found[0]), text))

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from fake_claude.conversation import Conversation
+from fake_claude.conversation import Conversation, read_conversation
 
 
 @dataclass
@@ -21,7 +21,15 @@ class Request:
     """`turn`, or for a side request `title`, `compaction`, `probe`, `count_tokens` or `other`."""
     profile: str = ""
     status: int = 0
+    error: str = ""
+    """The message of an error reply."""
     conversation: Conversation = field(default_factory=Conversation)
+
+    def classify(self) -> None:
+        """Set `kind` and `conversation`. Raises ValueError if the body does not suit the path."""
+        if self.method == "POST" and self.path in ("/v1/messages", "/v1/messages/count_tokens"):
+            self.conversation = read_conversation(self.body)
+            self.kind = self.conversation.kind if self.path == "/v1/messages" else "count_tokens"
 
     @property
     def path(self) -> str:
@@ -58,5 +66,5 @@ class Request:
 
     def summary(self) -> dict[str, Any]:
         """What is safe to write down: no header, so no key."""
-        names = "time kind method path profile model prompt history step tool_results status"
+        names = "time kind method path profile model prompt history step tool_results status error"
         return {name: getattr(self, name) for name in names.split()}

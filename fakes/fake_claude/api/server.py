@@ -1,12 +1,12 @@
 """HTTP/1.1 over trio and h11: reads requests, and delivers replies at their pace."""
 
+import math
 import socket
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 import h11
-import msgspec
 import trio
 
 from fake_claude.api.request import Request
@@ -60,19 +60,19 @@ class _Connection:
         head = await self._next_event()
         if not isinstance(head, h11.Request):
             return None
+        headers = {name.decode(): value.decode("latin-1") for name, value in head.headers}
+        _check_size(int(headers.get("content-length", 0)))
         content = bytearray()
         while isinstance(event := await self._next_event(), h11.Data):
             content += event.data
-            if len(content) > MAX_REQUEST_BYTES:
-                raise h11.RemoteProtocolError("The request is larger than 32 MB.", error_status_hint=413)
-        headers = {name.decode(): value.decode("latin-1") for name, value in head.headers}
+            _check_size(len(content))
         return Request(head.method.decode(), head.target.decode("latin-1"), headers, bytes(content), time.time())
 
     async def _send(self, *events: h11.Event) -> None:
         await self._stream.send_all(b"".join(self._http.send(event) or b"" for event in events))
 
     async def _send_whole(self, reply: Reply, *, with_body: bool = True) -> None:
-        content = b"".join(map(encode_event, reply.events)) or msgspec.json.encode(reply.body)
+        content = reply.content
         head = _head(reply, {"content-length": str(len(content))})
         await self._send(head, h11.Data(content if with_body else b""), h11.EndOfMessage())
 
@@ -81,7 +81,7 @@ class _Connection:
             nursery.start_soon(self._cancel_on_hangup, nursery.cancel_scope)
             if reply.gate:
                 await self._pass_gate(reply.gate)
-            await (trio.sleep_forever() if reply.hang else trio.sleep(reply.delay))
+            await trio.sleep(math.inf if reply.hang else reply.delay)
             with suppress(trio.BrokenResourceError):
                 if reply.events:
                     await self._send_events(reply)
@@ -105,7 +105,11 @@ class _Connection:
         scope.cancel()
 
 
+def _check_size(size: int) -> None:
+    if size > MAX_REQUEST_BYTES:
+        raise h11.RemoteProtocolError("The request is larger than 32 MB.", error_status_hint=413)
+
+
 def _head(reply: Reply, framing: dict[str, str]) -> h11.Response:
-    content_type = "text/event-stream; charset=utf-8" if reply.events else "application/json"
-    headers = {"request-id": new_id("req")} | reply.headers | {"content-type": content_type} | framing
+    headers = {"request-id": new_id("req")} | reply.headers | {"content-type": reply.content_type} | framing
     return h11.Response(status_code=reply.status, headers=list(headers.items()))
