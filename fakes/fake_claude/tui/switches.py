@@ -1,0 +1,67 @@
+"""The scenario's `[tui]` table: misbehaviour that a test can switch on."""
+
+import functools
+import os
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+from fake_claude.tui import Refusal
+
+if TYPE_CHECKING:
+    from fake_claude.scenario import Scenario
+
+DialogName = Literal[
+    "onboarding", "trust", "api_key", "mcp_server", "bypass", "unknown", "resume_summary", "account_switch"
+]
+
+
+class Switches(NamedTuple):
+    version: str = "2.1.358"
+    dialogs: Sequence[DialogName] = ()
+    trust_yes_first: bool = False
+    signed_out: bool | Sequence[str] = False
+    crash_at_start: str = ""
+    startup_delay: float = 0
+    transcript_lag: float = 0.1
+    child_session_drops_transcript: bool = False
+    misleading_footer: bool = False
+    read_size: int = 65536
+    dialog_after_paste: str = ""
+    flood: int = 0
+    retry_delay: float = 0.5
+
+
+def scenario_path() -> str | None:
+    return os.environ.get("FAKE_CLAUDE_SCENARIO") or None
+
+
+@functools.cache
+def scenario() -> "Scenario":
+    from fake_claude.scenario import ScenarioError, load_scenario
+
+    try:
+        return load_scenario(scenario_path())
+    except ScenarioError as error:
+        raise Refusal(f"fake-claude: {error}") from None
+
+
+def load_switches() -> Switches:
+    if not scenario_path():
+        return Switches()
+    import msgspec
+
+    values = {}
+    for key, value in scenario().tui.items():
+        problem = f"fake-claude: {scenario_path()}: tui.{key}:"
+        if key not in Switches._fields:
+            raise Refusal(f"{problem} unknown key; the keys are {', '.join(Switches._fields)}")
+        try:
+            values[key] = msgspec.convert(value, Switches.__annotations__[key])
+        except msgspec.ValidationError as error:
+            raise Refusal(f"{problem} {error}") from None
+        least = 1 if key == "read_size" else 0
+        if isinstance(value, int | float) and not least <= value <= 10**9:
+            raise Refusal(f"{problem} expected a number from {least} to {10**9}")
+        if key == "version" and not (value.count(".") == 2 and all(map(str.isdecimal, value.split(".")))):
+            raise Refusal(f"{problem} expected three numbers, such as {Switches().version}")
+    return Switches(**values)
