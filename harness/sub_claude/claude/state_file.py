@@ -1,0 +1,62 @@
+"""Claude Code's .claude.json, which its running processes rewrite at any time. Seen on 2.1.358."""
+
+import contextlib
+import json
+import os
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from sub_claude.errors import SubClaudeError
+from sub_claude.user_files import ParsedFiles, json_object_or_empty, read_json_object, save_private, table
+
+State = dict[str, Any]
+
+_ABANDONED_AFTER = 10  # Seconds. A live holder keeps touching its lock.
+_STATES = ParsedFiles[State](json_object_or_empty, {})
+
+
+def read_state(path: str) -> State:
+    """Empty if it cannot be read. The result is shared: do not alter it."""
+    return _STATES.get(path)
+
+
+def project_of(state: State, folder: str) -> State:
+    return table(table(state, "projects"), folder)
+
+
+def update_state(path: str, updated: Callable[[State], State]) -> None:
+    """Replace the state by `updated(state)`, which must not alter its argument. Blocks, unless nothing changes."""
+    if updated(state := read_state(path)) == state:
+        return
+    with _locked(path):
+        try:
+            state = read_json_object(path)
+        except FileNotFoundError:
+            state = {}
+        except ValueError as error:
+            advice = f"Restore it from {os.path.join(os.path.dirname(path), 'backups')}, or delete it."
+            raise SubClaudeError("config", f"{path} is damaged ({error}). {advice}") from None
+        save_private(path, json.dumps(updated(state), indent=2))
+
+
+@contextlib.contextmanager
+def _locked(path: str) -> Iterator[None]:
+    """Claude Code's own lock: it makes this directory, reads the file afresh, renames a new one in, and removes it."""
+    lock = path + ".lock"
+    deadline = time.monotonic() + 2 * _ABANDONED_AFTER
+    while True:
+        with contextlib.suppress(FileExistsError):
+            os.mkdir(lock)
+            break
+        if time.monotonic() > deadline:
+            raise SubClaudeError("config", f"{lock} stays locked. Remove it if no Claude Code runs on this profile.")
+        with contextlib.suppress(FileNotFoundError):
+            if time.time() - os.stat(lock).st_mtime > _ABANDONED_AFTER:
+                os.rmdir(lock)
+        time.sleep(0.005)
+    try:
+        yield
+    finally:
+        with contextlib.suppress(FileNotFoundError):
+            os.rmdir(lock)
