@@ -141,7 +141,15 @@ def _brought_up_to_date(own: State, primary: State, others: list[State], cwd: st
     projects = table(own, "projects") | ({root: project} if project else {})
     if folder := _trusted_folder(states, cwd):
         projects[folder] = table(projects, folder) | {_TRUSTED: True}
-    return _with_servers(own, primary) | {"hasCompletedOnboarding": True, "projects": projects}
+    return (
+        _with_servers(own, primary) | _migrations(own, primary) | {"hasCompletedOnboarding": True, "projects": projects}
+    )
+
+
+def _migrations(own: State, primary: State) -> State:
+    """Claude Code runs its one-time migrations for each config, and they rewrite the settings that we share."""
+    done = [version for state in (own, primary) if isinstance(version := state.get("migrationVersion"), int)]
+    return {"migrationVersion": max(done)} if done else {}
 
 
 def _with_servers(own: State, primary: State) -> State:

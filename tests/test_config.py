@@ -1,0 +1,117 @@
+"""config.toml, as people write and save it."""
+
+import os
+import stat
+
+import pytest
+
+from sub_claude.core.config import Config, Profile, Rule
+from sub_claude.errors import SubClaudeError
+from sub_claude.fleet.config_file import ConfigFile
+
+SAMPLE = """\
+# Who works
+[fleet]
+workers = ["work", "glm"]  # in this order
+max-usage = 80
+
+[[fleet.rules]]
+directory = "~/clients"
+profiles = ["work"]
+
+[profiles.work]
+config-dir = "~/.claude-work"
+
+[profiles.glm]
+base-url = "https://llm.example.com/anthropic"
+key-env = "GLM_KEY"
+"""
+
+
+@pytest.fixture
+def file(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    return ConfigFile(str(tmp_path))
+
+
+def test_no_file_is_the_default(file):
+    assert file.read() == Config()
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [SAMPLE, "\ufeff" + SAMPLE, SAMPLE.replace("\n", "\r\n"), "\n\n" + SAMPLE.replace("\n", " \n\n"), SAMPLE.rstrip()],
+    ids=["clean", "bom", "crlf", "blank-lines", "no-final-newline"],
+)
+def test_a_file_reads_and_edits_however_it_was_saved(file, tmp_path, saved):
+    (tmp_path / "config.toml").write_bytes(saved.encode())
+    config = file.read()
+    assert config.fleet.workers == ["work", "glm"]
+    assert config.fleet.rules == [Rule(directory=f"{tmp_path}/clients", profiles=["work"])]
+    assert config.profiles == {
+        "work": Profile(config_dir=f"{tmp_path}/.claude-work"),
+        "glm": Profile(base_url="https://llm.example.com/anthropic", key_env="GLM_KEY"),
+    }
+
+    with file.editing() as document:
+        document["fleet"]["max-usage"] = 70
+    text = (tmp_path / "config.toml").read_text()
+    assert file.read().fleet.max_usage == 70
+    assert "# Who works" in text and "# in this order" in text and '"~/clients"' in text
+    assert stat.S_IMODE(os.stat(file.path).st_mode) == 0o600
+
+
+@pytest.mark.parametrize(
+    ("text", "named"),
+    [
+        ("[fleet\n", "line 1"),
+        ("[fleat]\n", "unknown key `fleat`"),
+        ("profiles = 3", "profiles: Expected"),
+        ("[fleet]\nmax-usage = 101", "fleet.max-usage"),
+        ("[fleet]\nmax-usage = nan", "fleet.max-usage"),
+        ("[fleet]\nworkers = ['ghost']", "fleet.workers: there is no profile 'ghost'"),
+        ("[fleet]\nmain = 'ghost'", "fleet.main"),
+        ("[profiles.a]\nmax_jobs = 1", "profiles.a: unknown key `max_jobs`"),
+        ("[profiles.a]\nmax-jobs = 0", "profiles.a.max-jobs"),
+        ("[profiles.a]\nconfig-dir = 'here'", "profiles.a.config-dir"),
+        ("[profiles.a]\nconfig-dir = ''", "profiles.a.config-dir"),
+        ("[profiles.a]\nbase-url = 'llm.example.com'", "profiles.a.base-url"),
+        ("[profiles.a]\nbase-url = 'http://llm.example.com:port'", "profiles.a.base-url"),
+        ("[profiles.a]\nbase-url = 'https://me:secret@llm.example.com'", "profiles.a.base-url"),
+        ("[profiles.a]\nkey-env = 'K'", "needs a base-url"),
+        ("[profiles.a]\nbase-url = 'https://example.com'\nkey-env = 'sk-secret'", "profiles.a.key-env"),
+        ("[profiles.a.env]\nCLAUDE_CONFIG_DIR = '/x'", "use config-dir"),
+        ("[profiles.'../a']", "'../a' is no profile name"),
+        ("[profiles.a]\n[profiles.A]", "only in case"),
+        ("[profiles.a]\n[[fleet.rules]]\nprofiles = ['a']", "fleet.rules[0]: needs a tag or a directory"),
+        ("[profiles.a]\n[[fleet.rules]]\nprofiles = ['a']\ndirectory = 'src'", "fleet.rules[0].directory"),
+        ("[[fleet.rules]]\nprofiles = ['ghost']\ntag = 't'", "fleet.rules[0].profiles"),
+    ],
+)
+def test_an_error_names_the_file_and_the_key(file, tmp_path, text, named):
+    (tmp_path / "config.toml").write_text(text)
+    with pytest.raises(SubClaudeError) as raised:
+        file.read()
+    assert raised.value.code == "config"
+    assert file.path in raised.value.message and named in raised.value.message
+    assert "secret" not in raised.value.message
+
+
+def test_an_invalid_edit_changes_nothing(file, tmp_path):
+    (tmp_path / "config.toml").write_text(SAMPLE)
+    with pytest.raises(SubClaudeError, match=r"fleet\.workers"), file.editing() as document:
+        del document["profiles"]["glm"]
+    assert (tmp_path / "config.toml").read_text() == SAMPLE
+
+
+def test_a_file_linked_from_dotfiles_stays_linked(file, tmp_path):
+    (tmp_path / "dotfile").write_text(SAMPLE)
+    (tmp_path / "config.toml").symlink_to("dotfile")
+    with file.editing() as document:
+        document["fleet"]["retire"] = "auto"
+    assert 'retire = "auto"' in (tmp_path / "dotfile").read_text()
+
+
+def test_the_default_config_dir_is_left_unnamed(file, tmp_path):
+    (tmp_path / "config.toml").write_text('[profiles.me]\nconfig-dir = "~/.claude/"')
+    assert file.read().profiles["me"].config_dir is None
