@@ -116,8 +116,10 @@ class Tui:
 
     def _read(self) -> None:
         pending = b""
-        while not self._closing:
+        while True:
             if not select.select([self._master], [], [], 0.02)[0]:
+                if self._closing:
+                    return
                 continue
             try:
                 data = os.read(self._master, 65536)
@@ -127,7 +129,7 @@ class Tui:
                 return
             with self._lock:
                 self._terminal.feed(data)
-            self.output.append((time.monotonic(), data))
+                self.output.append((time.monotonic(), data))
             pending += data
             end = 0
             for match in _SIGNAL.finditer(pending):
@@ -205,11 +207,26 @@ class Tui:
     def shows(self, text: str) -> None:
         self.until(f"{text!r} on the screen", lambda: text in self.screen())
 
+    def press_until(self, keys: str, done: Callable[[], bool]) -> None:
+        """A dialog is deaf for a moment after it opens, and gives no sign of when that ends."""
+        pressed_at = time.monotonic()
+
+        def press() -> bool:
+            nonlocal pressed_at
+            if not done() and time.monotonic() > pressed_at + 0.7:
+                pressed_at = time.monotonic()
+                self.send(keys)
+            return done()
+
+        self.until(f"effect of {keys!r}", press)
+
     def exit_code(self) -> int:
         self.until("exit", lambda: self.process.poll() is not None)
         return self.process.returncode
 
     def close(self) -> None:
+        if self._closing:
+            return
         self.process.send_signal(signal.SIGHUP)
         try:
             self.process.wait(PATIENCE)

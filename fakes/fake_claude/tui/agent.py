@@ -15,7 +15,7 @@ from fake_claude.tui.permissions import Denied, Rejected, authorize
 from fake_claude.tui.session import CONTEXT_WINDOW, Front, Session
 from fake_claude.tui.transcript import Transcript, new_uuid, text_block
 
-_COMPACT_AT = CONTEXT_WINDOW - 33_000
+_COMPACT_AT = 400_000
 _COMPACTION_REQUEST = "CRITICAL: Respond with TEXT ONLY. Do NOT call any tools.\n\nSummarize the conversation so far."
 _COMPACTED = "This session is being continued from a previous conversation that ran out of context."
 _NUDGE = "[Your previous response had no visible output. Please continue and produce a user-visible response.]"
@@ -25,7 +25,7 @@ _MOST_STOP_OBJECTIONS = 8
 
 class Ending(NamedTuple):
     state: str
-    """`done`, `error`, or `idle` if it was cut short."""
+    """`done`, `error`, `idle` if it was cut short, or `unchanged` if the model was never asked."""
     text: str = ""
     failure: ApiFailure | None = None
 
@@ -94,7 +94,7 @@ class Agent:
             texts = [block["text"] for block in draft.blocks if block["type"] == "text"]
             if not draft.text.strip() and not was_nudged:
                 was_nudged = True
-                self._add_user(_NUDGE, isMeta=True, ownNote=True)
+                self._add_user(_NUDGE, isMeta=True, ownNote=not self._session.config.switches.is_early)
                 continue
             reasons = await self._stop(texts[-1].strip() if texts else "", is_repeat=objections > 0)
             objections += 1
@@ -147,6 +147,9 @@ class Agent:
                 draft.close_block()
             fields = {"isAbortedMidStream": True}
             raise
+        except ApiFailure:
+            draft.message["stop_reason"] = "end_turn"
+            raise
         finally:
             self._front.stream(None)
             for index, block in enumerate(draft.blocks):
@@ -157,7 +160,8 @@ class Agent:
                     )
             if draft.text:
                 self._front.show("● ", draft.text)
-        await display.finish()
+            if draft.blocks and not fields:
+                await display.finish()
         return draft
 
     async def _ask(self, draft: Draft, closing: str | None = None) -> None:
@@ -193,6 +197,7 @@ class Agent:
         self._front.show("● ", f"{name}({str(subject)[:200]})")
         if problem := tools.problem_with(session, name, arguments):
             return self._add_result(tool_id, f"<tool_use_error>{problem}</tool_use_error>", True, problem)
+        arguments = {"replace_all": False} | arguments if name == "Edit" else arguments
         call: Json = {"tool_name": name, "tool_input": arguments, "tool_use_id": tool_id}
         verdict = await session.fire("PreToolUse", name, **self._context(), **call)
         try:
@@ -266,11 +271,17 @@ class Agent:
     async def compact(self, trigger: str, instructions: str | None = None) -> None:
         session, draft, tokens = self._session, Draft(lambda text: None), self.transcript.context_tokens()
         await session.fire("PreCompact", trigger, trigger=trigger, custom_instructions=instructions)
-        await self._ask(draft, _COMPACTION_REQUEST)
-        for _ in range(2):
-            await self._stop(draft.text, is_repeat=False, agent={"agent_id": shell.new_task_id("a"), "agent_type": ""})
+        records, kept = self.transcript.records, self.transcript.latest_exchange()
+        try:
+            if session.config.switches.is_early:
+                self.transcript.records = records[: len(records) - len(kept)]
+            await self._ask(draft, _COMPACTION_REQUEST)
+        finally:
+            self.transcript.records = records
+        await self._stop(draft.text, is_repeat=False, agent={"agent_id": shell.new_task_id("a"), "agent_type": ""})
         metadata = {"trigger": trigger, "preTokens": tokens}
         self.transcript.restart(content="Conversation compacted", compactMetadata=metadata)
         self._add_user(f"{_COMPACTED}\n\n{draft.text}", isCompactSummary=True, isVisibleInTranscriptOnly=True)
+        self.transcript.add("attachment", attachment={"type": "preserved", "records": kept})
         await session.announce_start("compact")
         await session.fire("PostCompact", trigger, trigger=trigger, compact_summary=draft.text)

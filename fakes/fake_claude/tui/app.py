@@ -10,7 +10,7 @@ from typing import NoReturn
 
 from fake_claude.tui import shell
 from fake_claude.tui.agent import Ending
-from fake_claude.tui.commands import command_in, finish_resuming, run_prompt
+from fake_claude.tui.commands import command_in, finish_resuming, is_unknown_command, run_prompt
 from fake_claude.tui.config import Config, read_text
 from fake_claude.tui.dialogs import Answer, Dialog
 from fake_claude.tui.input_box import InputBox
@@ -43,7 +43,7 @@ class App(Front):
     def __init__(self, config: Config) -> None:
         self._loop = asyncio.get_running_loop()
         self._session = session = Session(config, self)
-        self._box, self._decoder = InputBox(), KeyDecoder()
+        self._box, self._decoder = InputBox(wraps_pastes=not config.switches.is_early), KeyDecoder()
         self._view = View(session, self._box)
         self._screen = self._view.screen
         self._reports, self._sessions_file = Reports(session, self._screen.write), SessionsFile(session)
@@ -51,10 +51,9 @@ class App(Front):
         self._dialogs: dict[Dialog, asyncio.Future[Answer]] = {}
         self._job: asyncio.Task[None] | None = None
         self._afterwards: asyncio.Task[None] | None = None
-        self._announcing: asyncio.Task[None] | None = None
         self._escape_timer: asyncio.TimerHandle | None = None
         self._at_rest = State("idle")
-        self._is_in_turn = False
+        self._is_in_turn = self._is_quiet = False
         self._pressed_at: dict[str, float] = {}
         self._typed_at = 0.0
         self._ambush = config.switches.dialog_after_paste
@@ -79,8 +78,7 @@ class App(Front):
         self._view.is_paused = True
         self._screen.release_terminal()
         self._sessions_file.remove()
-        if self._view.is_ready:
-            await session.announce_end(reason)
+        await session.announce_end(reason)
         if session.transcript.path.exists():
             self._screen.write(f"\nResume this session with:\nclaude --resume {session.id}\n")
         return code
@@ -97,7 +95,7 @@ class App(Front):
             await finish_resuming(session)
         else:
             self._view.add_banner()
-            self._announcing = spawn(session.announce_start("startup"))
+            session.announce_start_soon("startup")
         self._view.is_ready = True
         self._status_line.refresh(0)
         if prompt := session.config.arguments.prompt:
@@ -136,7 +134,11 @@ class App(Front):
         dialog = next(iter(self._dialogs), None)
         if session.queue and view.is_ready and not self._job and not dialog:
             self._stop_waiting()
-            self._job = spawn(self._work(session.queue.popleft()))
+            prompt = session.queue.popleft()
+            self._is_in_turn = not command_in(prompt)
+            # Claude Code may or may not report `working` for an unknown command. Silence is the harder case.
+            self._is_quiet = is_unknown_command(session, prompt)
+            self._job = spawn(self._work(prompt))
         view.dialog = dialog if dialog and self._takes_keys(dialog) else None
         view.activity = "  Waiting for permission…" if dialog else ""
         view.is_busy, view.status_line = bool(self._job), self._status_line.text
@@ -167,23 +169,23 @@ class App(Front):
             return State("blocked", dialog.report[1], dialog.report[0])
         if not self._view.is_ready:
             return None
-        if self._job or session.running("subagent"):
+        if (self._job and not self._is_quiet) or session.running("subagent"):
             return State("working")
         shells = len([task for task in session.running("shell") if task.prompt_id == session.prompt_id])
-        if shells and self._at_rest.name == "done":
+        if shells and self._at_rest.name == "done" and not session.config.switches.is_early:
             return State("working", f"{shells} shell{'s' * (shells > 1)} still running")
         return self._at_rest
 
     async def _work(self, prompt: Prompt) -> None:
         ending = Ending("idle")
-        self._view.placeholder, self._is_in_turn = "", not command_in(prompt)
+        self._view.placeholder = ""
         with contextlib.suppress(asyncio.CancelledError):
-            if self._announcing:
-                await asyncio.shield(self._announcing)
             if self._is_in_turn:
                 await self._flood()
             ending = await run_prompt(self._session, prompt)
-        self._job, self._at_rest = None, State(ending.state)
+        self._job = None
+        if ending.state != "unchanged":
+            self._at_rest = State(ending.state)
         if failure := ending.failure:
             is_auth = failure.error == "authentication_failed"
             self._at_rest = State("blocked", failure.text, "auth") if is_auth else State("error", failure.text)

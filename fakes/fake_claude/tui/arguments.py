@@ -16,9 +16,17 @@ _OPTIONAL_VALUE = "cloud debug from-pr prompt-suggestions remote-control resume 
 _MANY_VALUES = "add-dir allowed-tools betas disallowed-tools file mcp-config tools"
 _KIND_OF = {name: kind for kind in (_PLAIN, _ONE_VALUE, _OPTIONAL_VALUE, _MANY_VALUES) for name in kind.split()}
 _ALIASES = {
-    "-c": "continue", "-d": "debug", "-h": "help", "-n": "name", "-p": "print", "-r": "resume", "-v": "version",
-    "-w": "worktree", "--bg": "background",
-    "--allowedTools": "allowed-tools", "--disallowedTools": "disallowed-tools",
+    "-c": "continue",
+    "-d": "debug",
+    "-h": "help",
+    "-n": "name",
+    "-p": "print",
+    "-r": "resume",
+    "-v": "version",
+    "-w": "worktree",
+    "--bg": "background",
+    "--allowedTools": "allowed-tools",
+    "--disallowedTools": "disallowed-tools",
 }
 _CHOICES = {
     "permission-mode": ("mode", ["acceptEdits", "auto", "bypassPermissions", "manual", "dontAsk", "plan"]),

@@ -34,12 +34,20 @@ def command_in(prompt: Prompt) -> tuple[str, str] | None:
     return (found[1], found[2] or "") if found and not os.path.exists(f"/{found[1]}") else None
 
 
+def is_unknown_command(session: Session, prompt: Prompt) -> bool:
+    command = command_in(prompt)
+    return bool(command and command[0] not in (*_BUILT_IN, *_PANELS) and _custom_command(session, *command) is None)
+
+
 async def run_prompt(session: Session, prompt: Prompt) -> Ending:
+    if session.announcing:
+        await asyncio.shield(session.announcing)
     session.prompt_id = new_uuid()
     if prompt.origin == "human":
         session.front.show("! " if prompt.is_shell else "❯ ", prompt.text[:10_000].strip("\n"))
     if prompt.is_shell:
         _, output = await shell.run_in_foreground(session, prompt.text)
+        output = output or shell.NO_OUTPUT
         session.front.show("  ⎿  ", output)
         _record(session, f"<bash-input>{prompt.text}</bash-input>")
         _record(session, f"<bash-stdout>{output}</bash-stdout><bash-stderr></bash-stderr>")
@@ -53,11 +61,11 @@ async def run_prompt(session: Session, prompt: Prompt) -> Ending:
         return await _turn(session, prompt, (name, arguments, body))
     if name in _PANELS:
         await session.front.ask(Dialog(f"/{name}\n\nTotal cost: ${session.cost():.4f}", footer="esc to cancel"))
-        return Ending("done")
+        return Ending("unchanged")
     warning = f"Unknown command: /{name}"
     session.transcript.add("system", subtype="informational", content=warning, level="warning")
     session.front.show("∷ ", warning)
-    return Ending("done", warning)
+    return Ending("unchanged", warning)
 
 
 def _record(session: Session, content: str, **fields: object) -> None:
@@ -68,7 +76,7 @@ async def _turn(session: Session, prompt: Prompt, command: tuple[str, str, str] 
     transcript, before = session.transcript, len(session.transcript.records)
     try:
         if not prompt.is_announced and not await _hooks_accept(session, prompt):
-            return Ending("done")
+            return Ending("unchanged")
         origin = {"kind": prompt.origin}
         if command:
             name, arguments, body = command
@@ -110,7 +118,7 @@ async def _hooks_accept(session: Session, prompt: Prompt) -> bool:
 async def _answer(session: Session) -> Ending:
     started = time.monotonic()
     ending = await Agent(session).run()
-    if ending.state == "done" and session.front.is_attended:
+    if (ending.state == "done" or session.config.switches.is_early) and session.front.is_attended:
         seconds, agents = time.monotonic() - started, len(session.running("subagent"))
         fields = {"durationMs": round(seconds * 1000), "messageCount": len(session.transcript.records)}
         fields |= {"pendingBackgroundAgentCount": agents} if agents else {}
@@ -156,14 +164,14 @@ def _record_local(session: Session, name: str, arguments: str, output: str) -> E
         session.front.show("  ⎿  ", output)
     else:
         session.transcript.add("system", subtype="local_command", content=stdout, level="info")
-    return Ending("done", output)
+    return Ending("unchanged", output)
 
 
 async def _clear(session: Session, arguments: str) -> Ending:
     await session.announce_end("clear")
     session.begin(session.path_of(new_uuid()))
     session.front.restarted()
-    await session.announce_start("clear")
+    session.announce_start_soon("clear")
     _record_local(session, "clear", arguments, "")
     return Ending("idle")
 

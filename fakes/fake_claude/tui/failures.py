@@ -43,8 +43,6 @@ def server_side(what: str, host: str) -> str:
 def from_response(status: int, headers: dict[str, str], error: Json, is_subscription: bool, host: str) -> ApiFailure:
     message = str(error.get("message", ""))
     fields: Json = {"apiErrorStatus": status, "apiErrorType": error.get("type")}
-    if status == 429 and is_subscription and headers.get(f"{UNIFIED}-status") == "rejected":
-        return _usage_limit(headers, fields)
     fields["apiErrorParams"] = {"server_message": message}
     asked = headers.get("retry-after", "")
     wait = int(asked) if asked.isdecimal() else 0
@@ -67,9 +65,10 @@ def from_response(status: int, headers: dict[str, str], error: Json, is_subscrip
     return ApiFailure("unknown", f"API Error: {status} {message}", **fields)
 
 
-def _usage_limit(headers: dict[str, str], fields: Json) -> ApiFailure:
+def usage_limit(headers: dict[str, str], error: Json, *, is_early: bool) -> ApiFailure:
     window, resets_at = headers.get(f"{UNIFIED}-representative-claim", ""), int(headers.get(f"{UNIFIED}-reset", 0))
     name, kind = _LIMITS.get(window, ("usage", {"limit_kind": "usage"}))
+    name = "session" if is_early and window == "five_hour" else name
     text = f"You've hit your {name} limit · resets {clock_time(resets_at)} ({time.localtime(resets_at).tm_zone})"
     limit = {"status": "rejected", "resetsAt": resets_at, "rateLimitType": window, "isUsingOverage": False}
     return ApiFailure(
@@ -78,5 +77,6 @@ def _usage_limit(headers: dict[str, str], fields: Json) -> ApiFailure:
         apiError="usage_limit_reached",
         apiErrorParams={"rate_limit_info": limit, **kind, "plan_limit_line": text},
         quotaLimits=limit | {"unifiedRateLimitFallbackAvailable": False},
-        **fields,
+        apiErrorStatus=429,
+        apiErrorType=error.get("type"),
     )

@@ -64,7 +64,7 @@ async def run_headless(config: Config) -> int:
         _print_json(printer.events if arguments.has("verbose") else result)
     elif output_format == "text":
         _print(ending.text)
-    return int(ending.state != "done")
+    return int(ending.state in ("error", "idle"))
 
 
 async def _converse(session: Session, printer: _Printer, text: str) -> Ending:
@@ -88,7 +88,7 @@ def _result(session: Session, ending: Ending, turns: int) -> Json:
     return {
         "type": "result",
         "subtype": "success",
-        "is_error": ending.state != "done",
+        "is_error": ending.state in ("error", "idle"),
         "api_error_status": failure.status if failure else None,
         "duration_ms": round((time.monotonic() - session.started) * 1000),
         "duration_api_ms": round(session.api.seconds * 1000),

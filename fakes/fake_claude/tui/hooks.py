@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import json
 import re
+from collections.abc import Callable
 from fnmatch import fnmatchcase
 
 from fake_claude.tui import Json, http
@@ -28,7 +29,8 @@ class Verdict:
 
 
 class Hooks:
-    def __init__(self, config: Config, env: dict[str, str]) -> None:
+    def __init__(self, config: Config, env: Callable[[], dict[str, str]]) -> None:
+        self.are_trusted = True
         self._config = config
         self._env = env
         switched_off = config.settings.get("disableAllHooks") or config.arguments.has("bare")
@@ -36,7 +38,7 @@ class Hooks:
 
     def matching(self, event: str, subject: str | None = None) -> list[Json]:
         hooks: list[Json] = []
-        for group in self._groups.get(event, []):
+        for group in self._groups.get(event, []) if self.are_trusted else ():
             if subject is None or _matches(str(group.get("matcher") or "*"), subject):
                 hooks += [hook for hook in group["hooks"] if hook not in hooks]
         return [hook for hook in hooks if hook.get("type") == "command" or self._may_post(event, hook)]
@@ -66,7 +68,9 @@ class Hooks:
     async def _execute(self, hook: Json, payload: Json) -> Json:
         command = str(hook.get("command", ""))
         argv = [command, *hook["args"]] if "args" in hook else ["/bin/sh", "-c", command]
-        code, stdout, stderr = await run_filter(argv, json.dumps(payload).encode() + b"\n", self._env, self._config.cwd)
+        code, stdout, stderr = await run_filter(
+            argv, json.dumps(payload).encode() + b"\n", self._env(), self._config.cwd
+        )
         if code == 2:
             return {"decision": "block", "reason": f"[{command}]: {stderr}"}
         if stdout.lstrip().startswith("{"):

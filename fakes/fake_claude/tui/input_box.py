@@ -23,7 +23,8 @@ def _wrap(pasted: str) -> str:
 
 
 class InputBox:
-    def __init__(self) -> None:
+    def __init__(self, *, wraps_pastes: bool) -> None:
+        self._wraps_pastes = wraps_pastes
         self.text = ""
         self.is_shell = False
         self.notice = ""
@@ -85,6 +86,9 @@ class InputBox:
         return None
 
     def _as_sent(self) -> str:
+        if not self._wraps_pastes:
+            return self.expanded().rstrip()
+
         def escape(text: str) -> str:
             return re.sub(r"<(?=/?pasted_content)", r"<\\", text)
 

@@ -8,9 +8,21 @@ from typing import NamedTuple
 LONG_PASTE = 800
 _PASTE_START, _PASTE_END = "\x1b[200~", "\x1b[201~"
 _NAMES = {
-    "\r": "enter", "\n": "newline", "\x1b\r": "newline", "\x7f": "backspace", "\x08": "backspace",
-    "\x03": "ctrl+c", "\x04": "ctrl+d", "\x07": "ctrl+g", "\x15": "ctrl+u", "\x1b": "escape",
-    "\x1b[A": "up", "\x1bOA": "up", "\x1b[B": "down", "\x1bOB": "down", "\x1b[Z": "shift+tab",
+    "\r": "enter",
+    "\n": "newline",
+    "\x1b\r": "newline",
+    "\x7f": "backspace",
+    "\x08": "backspace",
+    "\x03": "ctrl+c",
+    "\x04": "ctrl+d",
+    "\x07": "ctrl+g",
+    "\x15": "ctrl+u",
+    "\x1b": "escape",
+    "\x1b[A": "up",
+    "\x1bOA": "up",
+    "\x1b[B": "down",
+    "\x1bOB": "down",
+    "\x1b[Z": "shift+tab",
 }
 SEQUENCE = r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b[\]P][^\x07\x1b]*(?:\x07|\x1b\\)|\x1bO[A-Z]"
 _TOKEN = re.compile(rf"(?P<text>[^\x00-\x1f\x7f]+)|{SEQUENCE}|\x1b\r|.", re.DOTALL)

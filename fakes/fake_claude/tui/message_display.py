@@ -32,9 +32,14 @@ class MessageDisplay:
     async def finish(self) -> None:
         if self._unsent:
             self._send("".join(self._unsent), final=True)
-        await asyncio.gather(*self._hooks)
+        # The TUI waits for none of them, so they can arrive after Stop, and after the `done` report.
+        if not self._session.front.is_attended:
+            await asyncio.gather(*self._hooks)
 
     def _send(self, delta: str, *, final: bool) -> None:
         payload = self._session.payload("MessageDisplay", **self._ids, index=self._index, final=final, delta=delta)
-        self._hooks += self._session.hooks.start(payload)
+        if lag := self._session.config.switches.message_display_lag:
+            asyncio.get_running_loop().call_later(lag, self._session.hooks.start, payload)
+        else:
+            self._hooks += self._session.hooks.start(payload)
         self._index += 1

@@ -89,7 +89,9 @@ class Model:
     async def ask(self, body: Json, headers: dict[str, str], draft: Draft) -> None:
         """Fill `draft`, or raise ApiFailure once the retries are spent."""
         if not self.credential.headers:
-            raise ApiFailure("authentication_failed", "Not logged in · Please run /login", apiError="no_credential")
+            raise ApiFailure(
+                "authentication_failed", "Not logged in · Please run /login", **self._code("no_credential")
+            )
         retries, overloads = self._config.number("CLAUDE_CODE_MAX_RETRIES", 10), 0
         for attempt in itertools.count():
             try:
@@ -126,7 +128,7 @@ class Model:
         except OSError:
             if draft.blocks:
                 text = "API Error: Connection lost mid-response. The response above may be incomplete."
-                raise ApiFailure("server_error", text) from None
+                raise ApiFailure("server_error", text, **self._code("connection_failed")) from None
             raise ApiFailure("server_error", "API Error: Connection dropped (ECONNRESET)", retry_after=0) from None
         except ValueError as error:
             raise ApiFailure("unknown", f"API Error: {error}") from None
@@ -156,7 +158,12 @@ class Model:
         if not draft.is_whole:
             raise ConnectionResetError
 
+    def _code(self, name: str) -> Json:
+        return {} if self._config.switches.is_early else {"apiError": name}
+
     def _failure(self, status: int, headers: dict[str, str], error: Json) -> ApiFailure:
+        if status == 429 and self.credential.is_subscription and headers.get(f"{UNIFIED}-status") == "rejected":
+            return failures.usage_limit(headers, error, is_early=self._config.switches.is_early)
         return failures.from_response(
             status, headers, error, self.credential.is_subscription, self.host or "in process"
         )

@@ -107,8 +107,11 @@ def _passes(session: Session, tool: str, subject: str) -> bool:
 async def _explain_auto_mode(session: Session) -> None:
     if session.was_told_of_auto_mode or not session.front.is_attended:
         return
+    title = "Auto mode can't check actions in this session"
+    if session.config.switches.is_early:
+        title = "We're changing auto mode to no longer charge for classifier requests in Claude Code."
     dialog = Dialog(
-        "Auto mode can't check actions in this session\n\nAuto mode's safety check runs on the server. "
+        f"{title}\n\nAuto mode's safety check runs on the server. "
         f"Your requests go through {session.api.host}, and the check isn't getting through.",
         footer="enter to stay in auto mode · esc to cancel",
         report=("", "dialog open"),

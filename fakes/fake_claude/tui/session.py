@@ -16,6 +16,7 @@ from fake_claude.tui.config import MODELS, Config
 from fake_claude.tui.dialogs import Answer, Dialog
 from fake_claude.tui.hooks import Hooks, Verdict
 from fake_claude.tui.model import Model
+from fake_claude.tui.processes import spawn
 from fake_claude.tui.transcript import NO_USAGE, Transcript, new_uuid, reminder
 
 CONTEXT_WINDOW = 1_000_000
@@ -74,12 +75,13 @@ class Session:
         self.effort, self.mode = config.effort(), config.permission_mode
         self.name = config.arguments.value("name")
         self.entrypoint = config.env.get("CLAUDE_CODE_ENTRYPOINT") or ("cli" if front.is_attended else "sdk-cli")
-        self.hooks = Hooks(config, self.hook_env())
+        self.hooks = Hooks(config, self.hook_env)
         self.queue: deque[Prompt] = deque()
         self.tasks: dict[str, Task] = {}
         self.crons: dict[str, Task] = {}
         self.granted_rules: list[str] = []
         self.denials: list[Json] = []
+        self.announcing: asyncio.Task[None] | None = None
         self.was_told_of_auto_mode = False
         self._begin_as_launched()
 
@@ -133,6 +135,10 @@ class Session:
         )
         stamp |= {"sessionId": self.id, "version": config.switches.version, **extra}
         return Transcript(path, stamp, None if is_dropped else config.switches.transcript_lag, heading)
+
+    def announce_start_soon(self, source: str) -> None:
+        """The session reports idle without waiting for these hooks. Its next prompt does wait."""
+        self.announcing = spawn(self.announce_start(source))
 
     async def announce_start(self, source: str) -> None:
         fields: Json = {"source": source} | ({} if source == "clear" else {"model": self.model}) | self.title()
@@ -207,28 +213,25 @@ class Session:
     def _child_env(self) -> dict[str, str]:
         env = {name: value for name, value in self.config.env.items() if name != "CLAUDE_CODE_OAUTH_TOKEN"}
         return env | {
+            "AI_AGENT": f"claude-code_{self.config.switches.version.replace('.', '-')}_agent",
             "CLAUDECODE": "1",
+            "CLAUDE_CODE_CHILD_NOTES_DIR": str(self.config.home / "notes" / self.id),
             "CLAUDE_CODE_CHILD_SESSION": "1",
             "CLAUDE_CODE_ENTRYPOINT": self.entrypoint,
+            "CLAUDE_CODE_MESSAGING_SOCKET": str(self.config.home / "cc-socks" / f"{os.getpid()}.sock"),
+            "CLAUDE_CODE_MESSAGING_TOKEN": f"fake-messaging-token-{os.getpid()}",
+            "CLAUDE_CODE_PERSONS_COREDUMP_FILTER": "00000033",
+            "CLAUDE_CODE_SESSION_ATTENDED": str(int(self.front.is_attended)),
+            "CLAUDE_CODE_SESSION_ID": self.id,
+            "CLAUDE_CODE_STARTER_READS_FOLDER_SETTINGS": "1",
+            "CLAUDE_EFFORT": self.effort,
             "CLAUDE_PID": str(os.getpid()),
+            "COREPACK_ENABLE_AUTO_PIN": "0",
+            "NoDefaultCurrentDirectoryInExePath": "1",
         }
 
     def hook_env(self) -> dict[str, str]:
         return self._child_env() | {"CLAUDE_PROJECT_DIR": str(self.config.cwd)}
 
     def tool_env(self) -> dict[str, str]:
-        return self._child_env() | {
-            "AI_AGENT": f"claude-code_{self.config.switches.version.replace('.', '-')}_agent",
-            "CLAUDE_CODE_SESSION_ID": self.id,
-            "CLAUDE_EFFORT": self.effort,
-            "CLAUDE_CODE_EXECPATH": os.path.abspath(sys.argv[0]),
-            "CLAUDE_CODE_MESSAGING_SOCKET": str(self.config.home / "cc-socks" / f"{os.getpid()}.sock"),
-            "CLAUDE_CODE_MESSAGING_TOKEN": f"fake-messaging-token-{os.getpid()}",
-            "CLAUDE_CODE_CHILD_NOTES_DIR": str(self.config.home / "notes" / self.id),
-            "CLAUDE_CODE_SESSION_ATTENDED": str(int(self.front.is_attended)),
-            "CLAUDE_CODE_PERSONS_COREDUMP_FILTER": "00000033",
-            "CLAUDE_CODE_STARTER_READS_FOLDER_SETTINGS": "1",
-            "COREPACK_ENABLE_AUTO_PIN": "0",
-            "GIT_EDITOR": "true",
-            "NoDefaultCurrentDirectoryInExePath": "1",
-        }
+        return self._child_env() | {"CLAUDE_CODE_EXECPATH": os.path.abspath(sys.argv[0]), "GIT_EDITOR": "true"}

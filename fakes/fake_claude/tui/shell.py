@@ -11,6 +11,7 @@ from fake_claude.tui.config import read_text
 from fake_claude.tui.processes import end_group
 from fake_claude.tui.session import Session
 
+NO_OUTPUT = "(Bash completed with no output)"
 _OUTPUT_LIMIT = 30_000
 
 

@@ -26,9 +26,15 @@ async def pass_startup_dialogs(session: Session) -> bool:
     if "trust" in dialogs and not any(choices.get(f"trusted:{folder}") for folder in _covering(config.cwd)):
         options = ["No, exit", "Yes, I trust this folder"][:: -1 if config.switches.trust_yes_first else 1]
         text = f"Trust this folder?\n\n{config.cwd}\n\nFiles here can run code without asking.\n"
-        answer = await ask(Dialog(text, options, numbered=False, report=("permission", "trust this folder")))
+        session.hooks.are_trusted = False
+        report: tuple[str, str] | None = ("permission", "trust this folder")
+        if config.switches.is_early:
+            text = f"Accessing workspace:\n\n{config.cwd}\n\nQuick safety check: Is this a project you trust?\n"
+            report = None
+        answer = await ask(Dialog(text, options, numbered=False, report=report))
         if answer != options.index("Yes, I trust this folder"):
             return False
+        session.hooks.are_trusted = True
         config.remember(f"trusted:{config.cwd}", True)
     if "mcp_server" in dialogs and not (
         settings.get("enableAllProjectMcpServers") or config.arguments.has("strict-mcp-config")

@@ -14,7 +14,7 @@ from fake_claude.tui.config import write_json
 from fake_claude.tui.processes import run_filter, spawn
 from fake_claude.tui.session import CONTEXT_WINDOW, Session
 
-_FIRST_VERSION_WITH_REPORTS = [2, 1, 295]
+_FIRST_VERSION_WITH_REPORTS = (2, 1, 295)
 _STATUS_LINE_DELAY = 0.3
 
 
@@ -44,7 +44,7 @@ class Reports:
 
     def probe(self) -> None:
         config = self._session.config
-        is_new_enough = list(map(int, config.switches.version.split("."))) >= _FIRST_VERSION_WITH_REPORTS
+        is_new_enough = config.switches.version_numbers >= _FIRST_VERSION_WITH_REPORTS
         is_on = is_new_enough and not config.is_set("CLAUDE_CODE_DISABLE_TERMINAL_TITLE")
         self._write("\x1b[>0q\x1b[?u" + "\x1b]7501;?\x07" * is_on + "\x1b[c")
 
@@ -54,7 +54,12 @@ class Reports:
         if state != self.sent:
             self.sent = state
             self._send(state=state.name, kind=state.kind, msg=_encoded(state.message)) if state else self._send("clear")
-        tasks = self._session.tasks
+        if state is None:
+            return
+        is_early = self._session.config.switches.is_early
+        tasks = {
+            key: task for key, task in self._session.tasks.items() if not is_early or task.summary["type"] != "shell"
+        }
         for task_id in tasks.keys() - self._task_ids:
             self._send("working", id=task_id, title=_encoded(tasks[task_id].summary["description"]))
         for task_id in self._task_ids - tasks.keys():

@@ -23,12 +23,22 @@ class Switches(NamedTuple):
     crash_at_start: str = ""
     startup_delay: float = 0
     transcript_lag: float = 0.1
+    message_display_lag: float = 0
     child_session_drops_transcript: bool = False
     misleading_footer: bool = False
     read_size: int = 65536
     dialog_after_paste: str = ""
     flood: int = 0
     retry_delay: float = 0.5
+
+    @property
+    def version_numbers(self) -> tuple[int, ...]:
+        return tuple(map(int, self.version.split(".")))
+
+    @property
+    def is_early(self) -> bool:
+        """Whether to have the habits of 2.1.299 where they differ from those of 2.1.358."""
+        return self.version_numbers <= (2, 1, 299)
 
 
 def scenario_path() -> str | None:

@@ -70,7 +70,7 @@ async def _bash(call: Call) -> Result:
         code, text = await shell.run_in_foreground(session, command, float(call.input.get("timeout", 120_000)) / 1000)
         if code:
             raise ToolError(f"Exit code {code}\n{text}".rstrip())
-        return Result(text or "(Bash completed with no output)", details | {"stdout": text})
+        return Result(text or shell.NO_OUTPUT, details | {"stdout": text})
     task_id, description = shell.new_task_id("b"), call.input.get("description") or command
     output = shell.output_path(session, task_id)
 

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import json
+import os
 import uuid
 from datetime import UTC, datetime
 from pathlib import Path
@@ -113,7 +114,9 @@ class Transcript:
         self._timer = None
         self.path.parent.mkdir(parents=True, exist_ok=True)
         lines = "".join(json.dumps(item, ensure_ascii=False, separators=(",", ":")) + "\n" for item in self._unwritten)
-        with self.path.open("ab") as file:
+        with self.path.open("a+b") as file:
+            if (size := file.tell()) and os.pread(file.fileno(), 1, size - 1) != b"\n":
+                file.write(b"\n")
             file.write(lines.encode(errors="replace"))
         self._unwritten.clear()
 
@@ -126,6 +129,12 @@ class Transcript:
         responses = (record for record in reversed(self.records) if record["type"] == "assistant")
         return next((record for record in responses if record["message"]["model"] != "<synthetic>"), None)
 
+    def latest_exchange(self) -> list[Json]:
+        """The last response and what follows it, which compaction leaves as it is."""
+        response = self.last_response()
+        ids = [record.get("message", {}).get("id") for record in self.records]
+        return self.records[ids.index(response["message"]["id"]) :] if response else []
+
     def context_tokens(self) -> int:
         response = self.last_response()
         return sum(response["message"]["usage"].get(key) or 0 for key in NO_USAGE) if response else 0
@@ -133,7 +142,7 @@ class Transcript:
     def messages(self, opening: list[Json], *, with_thinking: bool = True) -> list[Json]:
         """Neighbouring records of one role share a message, so a prompt that failed is sent again with the next."""
         messages: list[Json] = [{"role": "user", "content": list(opening)}]
-        for record in self.records:
+        for record in (item for kept in self.records for item in kept.get("attachment", {}).get("records", [kept])):
             blocks = [block for block in _sent_blocks(record) if with_thinking or block["type"] != "thinking"]
             if not blocks:
                 continue
