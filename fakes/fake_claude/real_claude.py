@@ -8,10 +8,11 @@ import os
 import re
 import shutil
 import subprocess
-import uuid
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
+
+from fake_claude.tui.account import owner
 
 PINNED = "2.1.358"
 PACKAGE = "@anthropic-ai/claude-code"
@@ -111,12 +112,7 @@ def write_login(config_dir: str | os.PathLike[str], name: str) -> None:
     _write_private(credentials, {"claudeAiOauth": login})
     state = _read_state(config_dir)
     state["hasCompletedOnboarding"] = True
-    state["oauthAccount"] = {
-        "accountUuid": str(uuid.uuid5(uuid.NAMESPACE_DNS, f"{name}.account.example.com")),
-        "organizationUuid": str(uuid.uuid5(uuid.NAMESPACE_DNS, f"{name}.organization.example.com")),
-        "emailAddress": f"{name}@example.com",
-        "organizationName": name,
-    }
+    state["oauthAccount"] = owner(name) | {"emailAddress": f"{name}@example.com", "organizationName": name}
     _write_private(Path(config_dir, ".claude.json"), state)
 
 

@@ -98,6 +98,27 @@ def test_settings_as_editors_save_them(stage):
     assert "haiku" in stage.api.requests[0].model
 
 
+def test_a_bad_hook_is_named(stage):
+    done = stage.run("-p", "hello", "--settings", '{"hooks": {"Stop": [{"hooks": [{"type": "http"}]}]}}')
+    assert done.returncode == 1 and "hooks.Stop: Expected a string for `url`" in done.stderr
+
+
+def test_a_silent_open_stdin_does_not_hang_print(stage):
+    env = real_claude.throwaway_env(stage.home, stage.api.url)
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen([FAKE, "-p", "hello"], env=env, cwd=stage.project, **pipes) as process:
+        assert (process.wait(30), process.stdout.read()) == (0, b"You said: hello\n")
+
+
+def test_a_megabyte_in_and_two_thousand_lines_out(stage):
+    text, answer = "+ @@ 日本語 line\n" * 60_000 + "end", "\n".join(map(str, range(2000)))
+    stage.api.load({"rule": [{"text": answer}]})
+    tui = stage.launch()
+    assert turn(tui, text)["last_assistant_message"] == answer
+    assert text in stage.api.requests[0].prompt
+    tui.shows("1999")
+
+
 def test_an_old_version_sends_no_reports(stage):
     stage.version = "2.1.200"
     stage.switch_on()

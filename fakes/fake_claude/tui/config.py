@@ -151,6 +151,10 @@ def _parse_settings(text: str) -> Json:
     for event, groups in settings.get("hooks", {}).items():
         if not _is_list_of_objects(groups) or not all(_is_list_of_objects(group.get("hooks")) for group in groups):
             raise ValueError(f'hooks.{event}: Expected a list such as [{{"hooks": [{{"type": "command", ...}}]}}]')
+        for hook in (hook for group in groups for hook in group["hooks"]):
+            needed = {"command": "command", "http": "url"}.get(str(hook.get("type")), "type")
+            if not isinstance(hook.get(needed), str) or not isinstance(hook.get("timeout", 1), int | float):
+                raise ValueError(f"hooks.{event}: Expected a string for `{needed}` and a number for `timeout`")
     return settings
 
 

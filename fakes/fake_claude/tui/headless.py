@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import select
 import signal
 import sys
 import time
@@ -12,6 +13,8 @@ from fake_claude.tui.commands import finish_resuming, run_prompt
 from fake_claude.tui.config import Config
 from fake_claude.tui.session import Front, Prompt, Session
 from fake_claude.tui.transcript import NO_USAGE, new_uuid
+
+_STDIN_SECONDS = 3
 
 
 class _Printer(Front):
@@ -40,10 +43,18 @@ def _print_json(value: object) -> None:
     _print(json.dumps(value, ensure_ascii=False, separators=(",", ":")))
 
 
+def _piped_input() -> str:
+    if sys.stdin is None or sys.stdin.isatty():
+        return ""
+    if not select.select([sys.stdin], [], [], _STDIN_SECONDS)[0]:
+        print(f"Warning: no stdin data received in {_STDIN_SECONDS}s, proceeding without it.", file=sys.stderr)
+        return ""
+    return sys.stdin.buffer.read().decode(errors="replace")
+
+
 async def run_headless(config: Config) -> int:
     arguments = config.arguments
-    piped = "" if sys.stdin is None or sys.stdin.isatty() else sys.stdin.buffer.read().decode(errors="replace")
-    text = "\n".join(filter(None, (arguments.prompt, piped)))
+    text = "\n".join(filter(None, (arguments.prompt, _piped_input())))
     if not text.strip():
         raise Refusal("Error: Input must be provided either through stdin or as a prompt argument when using --print")
     output_format = arguments.value("output-format") or "text"
