@@ -30,3 +30,13 @@ class SubClaudeError(Exception):
         super().__init__(message)
         self.code = code
         self.message = message
+
+
+def first_cause(error: BaseException) -> BaseException:
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    return error
+
+
+def our_bug(error: BaseException) -> SubClaudeError:
+    return SubClaudeError("internal", f"sub-claude has a bug ({error!r}); `sub-claude logs` has the details")

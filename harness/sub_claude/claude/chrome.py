@@ -1,0 +1,103 @@
+"""Reading Claude Code's screen: the input box and dialogs. It never decides whether a turn has ended."""
+
+import re
+from dataclasses import dataclass
+
+CURSOR = "❯"
+TRUST_LABEL = "Yes, I trust this folder"
+
+_NUMBER = re.compile(r"^(?:\d+\.\s+)?(?:✔\s+)?")
+_ONBOARDING = ("Choose the text style", "Select login method")
+
+
+@dataclass(frozen=True)
+class Dialog:
+    text: str
+    options: tuple[str, ...]
+    selected: int
+
+    @property
+    def is_onboarding(self) -> bool:
+        return any(words in self.text for words in _ONBOARDING)
+
+    def find(self, label: str) -> str | None:
+        """The option with this label, number, or unmistakable beginning."""
+        if label.isdecimal() and 1 <= int(label) <= len(self.options):
+            return self.options[int(label) - 1]
+        wanted = label.casefold()
+        matches = [option for option in self.options if option.casefold() == wanted]
+        matches = matches or [option for option in self.options if option.casefold().startswith(wanted)]
+        return matches[0] if len(matches) == 1 else None
+
+    @property
+    def yes(self) -> str | None:
+        """The narrowest consent: they are listed before the wider ones."""
+        return next((option for option in self.options if re.match(r"Yes\b|Use this", option)), None)
+
+    @property
+    def no(self) -> str | None:
+        return next((option for option in self.options if re.match(r"No\b|Continue without", option)), None)
+
+    @property
+    def full_resume(self) -> str | None:
+        """The way past "Resume from summary" that keeps the whole history."""
+        offers_summary = any(option.startswith("Resume from summary") for option in self.options)
+        return self.find("Resume full") if offers_summary else None
+
+
+def _is_rule(line: str) -> bool:
+    return line.startswith("──") and line.endswith("─")
+
+
+def _split_at_box(screen: str) -> tuple[str, str] | None:
+    """The input box's text, and the footer below it."""
+    lines = screen.split("\n")
+    rules = [index for index, line in enumerate(lines) if _is_rule(line)]
+    if len(rules) < 2 or not lines[rules[-2] + 1].startswith(CURSOR):
+        return None
+    below = lines[rules[-1] + 1 :]
+    if any(line.lstrip().startswith(CURSOR) for line in below):
+        return None
+    return "\n".join(lines[rules[-2] + 1 : rules[-1]])[1:].strip(), "\n".join(below)
+
+
+def input_box(screen: str) -> str | None:
+    """What the input box shows, placeholder included; None when a dialog or shell mode has its place."""
+    parts = _split_at_box(screen)
+    return parts[0] if parts else None
+
+
+def is_painted_at_rest(screen: str) -> bool:
+    parts = _split_at_box(screen)
+    return parts is not None and "esc to interrupt" not in parts[1]
+
+
+def read_dialog(screen: str) -> Dialog | None:
+    if not screen.strip() or _split_at_box(screen):
+        return None
+    lines = screen.rstrip().split("\n")
+    rules = [index for index, line in enumerate(lines[:-1]) if _is_rule(line)]
+    lines = [line for line in lines[rules[-1] if rules else 0 :] if not _is_rule(line)]
+    text = "\n".join(line.rstrip() for line in lines if not line.lstrip().startswith("╌")).strip("\n")
+    cursors = [index for index, line in enumerate(lines) if line.lstrip().startswith(CURSOR + " ")]
+    if not cursors:
+        return Dialog(text, (), 0)
+    at = cursors[-1]
+    column = lines[at].index(CURSOR) + 2
+    first = last = at
+    while first > 0 and lines[first - 1].strip() and not lines[first - 1][:column].strip():
+        first -= 1
+    while last + 1 < len(lines) and lines[last + 1].strip() and not lines[last + 1][:column].strip():
+        last += 1
+    # In a numbered list, a line without a number describes the option above it.
+    numbered = re.match(r"\d+\. ", lines[at][column:])
+    rows = [row for row in range(first, last + 1) if not numbered or re.match(r"\d+\. ", lines[row][column:])]
+    return Dialog(text, tuple(_NUMBER.sub("", lines[row][column:].strip()) for row in rows), rows.index(at))
+
+
+def last_lines(screen: str, count: int = 8) -> str:
+    """The end of what was said on screen, for an error message."""
+    lines = screen.split("\n")
+    if _split_at_box(screen):
+        lines = lines[: [index for index, line in enumerate(lines) if _is_rule(line)][-2]]
+    return "\n".join([line.rstrip() for line in lines if line.strip() and not _is_rule(line)][-count:])

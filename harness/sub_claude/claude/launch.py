@@ -1,0 +1,71 @@
+"""The command line, settings and helper files with which a slot's `claude` starts."""
+
+import json
+import os
+import shlex
+from dataclasses import dataclass
+from typing import Any
+
+from sub_claude.claude.environment import SILENCING
+from sub_claude.claude.hooks import HTTP_EVENTS
+from sub_claude.core.job import Options
+from sub_claude.files import write_private
+
+SESSION_NAME = "sub-claude"  # An unnamed conversation spends API calls on a title.
+SECONDS_TO_ANSWER = 20 * 24 * 3600  # Near the longest timer that JavaScript has.
+
+# Outside a delivery it is the user's own editor, since tools and people at `attach` see VISUAL too.
+_EDITOR = """#!/bin/sh
+if [ -e {prompt} ]; then cat {prompt} > "$1" && rm {prompt}; else exec {own} "$@"; fi
+"""
+
+
+@dataclass(frozen=True)
+class SlotFiles:
+    """In a folder that only the user can read: the settings hold the secret of our hooks."""
+
+    folder: str
+
+    def __getitem__(self, name: str) -> str:
+        return os.path.join(self.folder, name)
+
+
+def write_files(files: SlotFiles, hook_url: str, env: dict[str, str], extra_settings: dict[str, Any]) -> None:
+    own_editor = env.get("VISUAL") or env.get("EDITOR") or "vi"
+    write_private(files["editor"], _EDITOR.format(prompt=shlex.quote(files["prompt"]), own=own_editor), 0o700)
+
+    def into(pipe: str) -> dict[str, str]:
+        os.mkfifo(files[pipe], 0o600)
+        # Opening for both reading and writing cannot block, even when the daemon is gone.
+        return {"type": "command", "command": f"{{ cat; echo; }} 1<>{shlex.quote(files[pipe])} || true"}
+
+    def post(event: str) -> dict[str, Any]:
+        return {"type": "http", "url": hook_url, "timeout": SECONDS_TO_ANSWER if event == "PermissionRequest" else 60}
+
+    hooks = {event: post(event) for event in HTTP_EVENTS} | {"SessionStart": into("sessions")}  # It runs no http hook.
+    settings = {
+        **extra_settings,
+        "hooks": {event: [{"hooks": [hook]}] for event, hook in hooks.items()},
+        "statusLine": into("status-line"),
+        "env": {**extra_settings.get("env", {}), **dict.fromkeys(SILENCING, ""), "VISUAL": files["editor"]},
+        "tui": "default",  # The full-screen renderer has no scrollback.
+        "autoContinueAtUsageLimit": False,  # Or a job that has moved on would be continued here too.
+        "prefersReducedMotion": True,
+        "spinnerTipsEnabled": False,
+        "promptSuggestionEnabled": False,
+    }
+    write_private(files["settings.json"], json.dumps(settings))
+
+
+def command_line(executable: str, options: Options, files: SlotFiles) -> list[str]:
+    valued = {
+        "--model": options.model,
+        "--effort": options.effort,
+        "--permission-mode": options.permission_mode,
+        "--allowed-tools": options.allowed_tools,
+        "--tools": options.tools,
+        "--append-system-prompt": options.append_system_prompt,
+    }
+    # With "=", a value that starts with a dash stays a value.
+    flags = [f"{flag}={value}" for flag, value in valued.items() if value is not None]
+    return [executable, *flags, "-n", SESSION_NAME, "--settings", files["settings.json"], *options.claude_args]

@@ -1,0 +1,134 @@
+"""Claude Code's transcript files: token counts, the details of an API error, and carrying one to another account."""
+
+import glob
+import os
+import re
+import shutil
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import msgspec
+
+from sub_claude.claude.hooks import Hook
+from sub_claude.core.job import Usage
+from sub_claude.core.quota import ApiFailure, Kind
+
+_KINDS: dict[str, Kind] = {
+    "server_error": "outage",
+    "overloaded": "outage",
+    "authentication_failed": "sign_in",
+    "oauth_org_not_allowed": "sign_in",
+    "billing_error": "billing",
+}
+_MODEL_LIMIT = re.compile(r"seven_day_(opus|sonnet|haiku|fable)|hit your (opus|sonnet|haiku|fable) ", re.IGNORECASE)
+
+
+class _Tokens(msgspec.Struct):
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cache_read_input_tokens: int | None = None
+    cache_creation_input_tokens: int | None = None
+
+
+class _Message(msgspec.Struct):
+    id: str = ""
+    usage: _Tokens | None = None
+
+
+class _Quota(msgspec.Struct, rename="camel"):
+    resets_at: float | None = None
+    rate_limit_type: str | None = None
+
+
+class Record(msgspec.Struct, rename="camel"):
+    type: str = ""
+    message: _Message | None = None
+    total_cost: float | None = msgspec.field(default=None, name="totalCostUSD")
+    is_api_error_message: bool = False
+    api_error_is_transient: bool = False
+    quota_limits: _Quota | None = None
+
+
+_decoder = msgspec.json.Decoder(Record)
+
+
+def _records(path: str, offset: int) -> Iterator[tuple[Record, int]]:
+    """Each whole record after `offset`, with the offset past it. What we cannot read counts as an empty one."""
+    try:
+        with open(path, "rb") as file:
+            file.seek(offset)
+            for line in file:
+                if not line.endswith(b"\n"):
+                    return  # Still being written.
+                offset += len(line)
+                try:
+                    yield _decoder.decode(line), offset
+                except (ValueError, RecursionError):
+                    yield Record(), offset
+    except OSError:
+        return
+
+
+def size_of(path: str | None) -> int:
+    try:
+        return os.path.getsize(path or "")
+    except OSError:
+        return 0
+
+
+@dataclass
+class Reading:
+    added: Usage = field(default_factory=Usage)  # Its cost is the session's total, where one was written.
+    counted: dict[str, tuple[int, str]] = field(default_factory=dict)
+
+
+def read_usage(transcript: str, counted: dict[str, tuple[int, str]]) -> Reading:
+    """The tokens spent since `counted`, subagents included."""
+    reading = Reading(counted=dict(counted))
+    subagents = glob.glob(os.path.join(glob.escape(transcript.removesuffix(".jsonl")), "subagents", "*.jsonl"))
+    for path in (transcript, *subagents):
+        name = os.path.basename(path)
+        offset, last_id = counted.get(name, (0, ""))
+        messages: dict[str, _Tokens] = {}  # A message has one record per block, and each repeats its usage.
+        for record, offset in _records(path, offset):  # noqa: B007, B020
+            if record.type == "assistant" and record.message and record.message.usage:
+                messages[record.message.id] = record.message.usage
+            elif record.type == "cost-state" and path == transcript:
+                reading.added.cost_usd = record.total_cost
+        for tokens in (tokens for message_id, tokens in messages.items() if message_id != last_id):
+            reading.added.input_tokens += tokens.input_tokens or 0
+            reading.added.output_tokens += tokens.output_tokens or 0
+            reading.added.cache_read_tokens += tokens.cache_read_input_tokens or 0
+            reading.added.cache_write_tokens += tokens.cache_creation_input_tokens or 0
+        reading.counted[name] = (offset, next(reversed(messages), last_id))
+    return reading
+
+
+def find_error(transcript: str, offset: int) -> Record | None:
+    errors = [record for record, _ in _records(transcript, offset) if record.is_api_error_message]
+    return errors[-1] if errors else None
+
+
+def classify(hook: Hook, record: Record | None) -> ApiFailure:
+    """The hook says `rate_limit` for a spent quota and a passing throttle alike; the record tells them apart."""
+    message = hook.last_assistant_message or f"the API call failed ({hook.error})"
+    if hook.error != "rate_limit":
+        return ApiFailure(_KINDS.get(hook.error, "request"), hook.error or "unknown", message)
+    if record and record.api_error_is_transient:
+        return ApiFailure("throttle", hook.error, message)
+    quota = (record and record.quota_limits) or _Quota()
+    named = _MODEL_LIMIT.search(f"{quota.rate_limit_type} {message}")
+    model = (named[1] or named[2]).lower() if named else ""
+    return ApiFailure("limit", hook.error, message, quota.resets_at, quota.rate_limit_type, model)
+
+
+def carry(transcript: str, folder: str) -> str:
+    """Puts a conversation, unaltered, where another process will find it, over any older copy. Returns its path."""
+    target = os.path.join(folder, os.path.basename(transcript))
+    if os.path.realpath(target) != os.path.realpath(transcript):
+        os.makedirs(folder, mode=0o700, exist_ok=True)
+        shutil.copy(transcript, f"{target}.new")
+        os.replace(f"{target}.new", target)
+        if os.path.isdir(extras := transcript.removesuffix(".jsonl")):
+            shutil.copytree(extras, target.removesuffix(".jsonl"), symlinks=False, dirs_exist_ok=True)
+    return target

@@ -1,0 +1,164 @@
+"""map: a job for each line of stdin, with the results in the order of the lines."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import queue
+import sys
+import threading
+
+from sub_claude.cli import outcomes, output, prompts
+from sub_claude.core.limits import POOL_SIZE, PROMPT_BYTES
+from sub_claude.errors import EXIT_FAILED, SubClaudeError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterator
+
+    from sub_claude.cli.parser import Arguments
+    from sub_claude.client import Client, Job
+
+DEFAULT_POOL_SIZE = 5
+RESULTS_HELD_BACK = 10_000  # Behind one slow line.
+
+
+class _Line:
+    def __init__(self, number: int, data: bytes) -> None:
+        self.number, self.data = number, data
+        self.text = data.decode(errors="replace")
+        self.job_id: str | None = None
+        self.outcome: Job | SubClaudeError = SubClaudeError("internal", "sub-claude has a bug")
+        self.done = threading.Event()
+
+
+class _Mapper:
+    def __init__(self, client: Client, arguments: Arguments) -> None:
+        self._client, self._arguments = client, arguments
+        self._typed = " ".join(arguments.prompt)
+        self._template = "\n\n".join(filter(None, (self._typed, arguments.file and prompts.read_file(arguments.file))))
+        self._options = prompts.job_options(arguments)
+        self._level = outcomes.verbosity(arguments, "response")
+        self._free = threading.Semaphore(min(arguments.jobs or self._default_width(), 2 * POOL_SIZE))
+        self.lines: queue.Queue[_Line | SubClaudeError | None] = queue.Queue(RESULTS_HELD_BACK)
+        self.unfinished: set[_Line] = set()
+        self.read = self.finished = 0
+        self.is_abandoned = False
+
+    def _default_width(self) -> int:
+        """Twice the pool, so that a slot which comes free always finds a job queued."""
+        try:
+            return 2 * int(self._client.call("pool_status")["size"])
+        except SubClaudeError as error:
+            if error.code != "refused":
+                raise
+            return 2 * DEFAULT_POOL_SIZE
+
+    def feed(self) -> None:
+        for number, data in enumerate(iter(lambda: sys.stdin.buffer.readline(PROMPT_BYTES + 1), b""), 1):
+            if len(data) > PROMPT_BYTES:
+                self.lines.put(prompts.too_long(f"line {number}"))
+                return
+            if data.removeprefix(b"\xef\xbb\xbf").strip():
+                self._free.acquire()
+                if self.is_abandoned:
+                    return
+                self._start(_Line(number, data.rstrip(b"\r\n")))
+        self.lines.put(None)
+
+    def _start(self, line: _Line) -> None:
+        """Here and not in the line's thread, so that jobs are queued in order."""
+        self.read += 1
+        client = self._client.copy()
+        try:
+            line.text = prompts.decode(line.data, "it")
+            template = self._template if "{}" in self._template else f"{self._template}\n\n{{}}".lstrip("\n")
+            prompt = {"text": template.replace("{}", line.text), "typed": self._typed}
+            line.job_id = client.submit("start", prompt=prompt, options=self._options)["id"]
+            self.unfinished.add(line)
+        except SubClaudeError as error:
+            line.outcome = error
+        threading.Thread(target=self._finish, args=(client, line), daemon=True).start()
+        self.lines.put(line)
+
+    def _finish(self, client: Client, line: _Line) -> None:
+        try:
+            if line.job_id:
+                line.outcome = client.wait(line.job_id, verbosity=self._level, usage=bool(self._arguments.json))
+        except SubClaudeError as error:
+            line.outcome = error
+        finally:
+            client.close()
+            self.unfinished.discard(line)
+            self.finished += 1
+            self._free.release()
+            line.done.set()
+
+
+def map_lines(client: Client, arguments: Arguments) -> int:
+    if os.isatty(0):
+        raise SubClaudeError("usage", "map reads its lines from stdin: pipe them in")
+    mapper, failed = _Mapper(client, arguments), False
+    threading.Thread(target=mapper.feed, daemon=True).start()
+    try:
+        with _progress(mapper) as pause:
+            while line := mapper.lines.get():
+                if isinstance(line, SubClaudeError):
+                    raise line
+                line.done.wait()
+                with pause():
+                    failed |= _report(line, arguments)
+    except (KeyboardInterrupt, output.ReaderGone):  # Nobody will read the rest, so it must not spend quota.
+        mapper.is_abandoned = True
+        for line in list(mapper.unfinished):
+            with contextlib.suppress(SubClaudeError):
+                client.call("stop", job=line.job_id)
+        raise
+    return EXIT_FAILED if failed else 0
+
+
+def _report(line: _Line, arguments: Arguments) -> bool:
+    """Whether the line failed. It then gives an empty line, so that results stay beside their inputs."""
+    job = line.outcome
+    if isinstance(job, SubClaudeError):
+        error = {"code": job.code, "message": job.message}
+        job = {"id": line.job_id, "state": "error", "response": None, "output": None, "error": error, "request": None}
+    if arguments.json:
+        output.json_line({"line": line.number, "input": line.text, **job})
+    else:
+        outcomes.print_output(job["output"] or "")
+    if job["output"] is not None and not job["error"]:
+        return False
+    output.aside(f"--- line {line.number} ---")
+    outcomes.explain(job) if job["id"] else output.complain(job["error"]["message"])
+    return True
+
+
+@contextlib.contextmanager
+def _progress(mapper: _Mapper) -> Iterator[Callable[[], contextlib.AbstractContextManager[None]]]:
+    """A bar on a terminal's stderr. Yields a way to take it off the screen while a result is printed."""
+    if not os.isatty(2):
+        yield contextlib.nullcontext
+        return
+    from rich.console import Console
+    from rich.live import Live
+    from rich.progress_bar import ProgressBar
+    from rich.table import Table
+
+    def draw() -> Table:
+        row = Table.grid(padding=1)
+        row.add_row(ProgressBar(mapper.read or 1, mapper.finished, width=40), f"{mapper.finished}/{mapper.read} jobs")
+        return row
+
+    live = Live(
+        get_renderable=draw, console=Console(stderr=True), transient=True, redirect_stdout=False, redirect_stderr=False
+    )
+
+    @contextlib.contextmanager
+    def pause() -> Iterator[None]:
+        live.stop()
+        yield
+        live.start(refresh=True)
+
+    with live:
+        yield pause

@@ -1,0 +1,174 @@
+"""A job: one conversation, its options, and the states that it goes through."""
+
+from typing import Annotated, Any, Literal
+
+import msgspec
+
+State = Literal["queued", "processing", "blocked", "limited", "finished", "stopped", "error", "cancelled"]
+PermissionMode = Literal["plan", "dontAsk", "manual", "default", "acceptEdits", "auto", "bypassPermissions"]
+Effort = Literal["low", "medium", "high", "xhigh", "max"]
+
+ENDED: frozenset[State] = frozenset({"finished", "stopped", "error", "cancelled"})
+
+# An ended job is queued by a followup, and goes straight to processing when someone types into its slot.
+TRANSITIONS: dict[State, frozenset[State]] = {
+    "queued": frozenset({"processing", "limited", "blocked", "cancelled", "stopped", "error"}),
+    "processing": frozenset({"finished", "blocked", "queued", "stopped", "error"}),
+    "blocked": frozenset({"processing", "queued", "finished", "stopped", "error"}),
+    "limited": frozenset({"queued", "cancelled", "stopped", "error"}),
+    **{state: frozenset({"queued", "processing"}) for state in ENDED},
+}
+
+
+class Options(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
+    """What a caller can choose for a job. A field at its default leaves the choice to the pool or profile."""
+
+    name: str | None = None
+    model: str | None = None
+    effort: Effort | None = None
+    permission_mode: PermissionMode | None = None
+    allowed_tools: str | None = None
+    tools: str | None = None
+    append_system_prompt: str | None = None
+    claude_args: tuple[str, ...] = ()
+    trust: bool = False
+    profiles: tuple[str, ...] = ()
+    tags: tuple[str, ...] = ()
+    on_limit: Literal["wait", "fail"] | None = None
+    max_time: Annotated[float, msgspec.Meta(gt=0)] | None = None
+    env: dict[str, str] = {}
+
+    def over(self, defaults: "Options") -> "Options":
+        chosen = {field: getattr(self, field) for field in msgspec.to_builtins(self)}
+        return msgspec.structs.replace(defaults, **chosen | {"env": defaults.env | self.env})
+
+
+class Prompt(msgspec.Struct, frozen=True, omit_defaults=True):
+    text: str
+    typed: str = ""  # The part that the caller wrote itself: only there does @path attach a file.
+    slash: bool = False
+
+
+class Failure(msgspec.Struct, frozen=True):
+    code: str
+    message: str
+
+
+class Question(msgspec.Struct, frozen=True):
+    question: str
+    options: list[str]
+    multiple: bool = False
+
+
+class Request(msgspec.Struct, frozen=True, kw_only=True):
+    """What a blocked job waits for."""
+
+    id: str
+    kind: Literal["permission", "question", "plan", "trust", "dialog", "sign_in"]
+    text: str
+    tool: str | None = None
+    input: dict[str, Any] | None = None
+    questions: list[Question] = []
+    options: list[str] = []
+
+
+class Limit(msgspec.Struct, frozen=True):
+    """Why a limited job waits."""
+
+    reason: str
+    retry_at: float
+    resets_at: float | None  # None where nobody said when, and `retry_at` is only a guess.
+
+
+class Usage(msgspec.Struct):
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    cost_usd: float | None = None
+
+
+class Entry(msgspec.Struct, frozen=True):
+    """One step of a conversation."""
+
+    kind: Literal["prompt", "text", "tool_call", "tool_result", "notice"]
+    text: str
+
+
+class Turn(msgspec.Struct, kw_only=True):
+    """How one prompt fared."""
+
+    number: int
+    environment: str | None = None  # Names the private file with the caller's environment.
+    state: State = "queued"  # Queued until it has ended: the job has the state of the turn in progress.
+    response: str | None = None
+    error: Failure | None = None
+    notes: list[str] = []
+
+
+class Job(msgspec.Struct, kw_only=True, weakref=True):
+    id: str
+    created_at: float
+    pool: str
+    cwd: str
+    caller: str
+    title: str
+    executable: str
+    options: Options  # Without `env`, whose values may be secrets: `extra_env` names the file with those.
+    extra_env: str | None = None
+    credential: str = ""  # A fingerprint of who pays, for a job without a profile.
+    routed: bool = False  # The fleet chooses its profile.
+    ceiling: list[str] | None = None  # A child stays within its parent's profiles.
+    parent: str | None = None
+    root: str | None = None
+    depth: int = 0
+    descendants: int = 0
+
+    state: State = "queued"
+    updated_at: float = 0
+    turn: int = 1
+    turns: int = 1
+    followups: list[int] = []  # Turns that wait behind the current one.
+    sent: bool = False  # The prompt may have reached Claude, so it is never sent again unasked.
+    interrupted: bool = False  # The turn was cut short by its account, and is to be continued.
+    setbacks: int = 0  # Such interruptions in a row, with no progress between them.
+    unread: bool = False
+    profile: str | None = None
+    why: str | None = None
+    error: Failure | None = None
+    request: Request | None = None
+    shown_request: str | None = None
+    limit: Limit | None = None
+    notes: list[str] = []
+    background: list[str] = []
+
+    session_id: str | None = None
+    transcript: str | None = None
+    counted: dict[str, tuple[int, str]] = {}  # For each transcript file: bytes read, and the last message counted.
+    usage: Usage = msgspec.field(default_factory=Usage)
+    earlier_cost: float = 0  # Of the sessions that it had before this one.
+
+    @property
+    def ended(self) -> bool:
+        return self.state in ENDED
+
+    def has_ended_turn(self, number: int) -> bool:
+        return number not in self.followups and (number != self.turn or self.ended)
+
+    def move_to(self, state: State) -> None:
+        if state != self.state and state not in TRANSITIONS[self.state]:
+            raise AssertionError(f"job {self.id} cannot go from {self.state} to {state}")
+        self.state = state
+        if state != "blocked":
+            self.request = None
+        if state != "limited":
+            self.limit = None
+
+    def begin_turn(self, number: int) -> None:
+        self.turn, self.sent, self.interrupted, self.setbacks = number, False, False, 0
+        self.error, self.shown_request, self.notes, self.background, self.unread = None, None, [], [], False
+
+    def adopt_session(self, session_id: str, transcript: str) -> None:
+        if session_id != self.session_id:
+            self.earlier_cost, self.counted = self.usage.cost_usd or 0, {}
+        self.session_id, self.transcript = session_id, transcript

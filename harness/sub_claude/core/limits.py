@@ -1,0 +1,12 @@
+"""Each limit on input, set above real use. docs/cli.md lists them."""
+
+PROMPT_BYTES = 8 * 2**20
+FRAME_BYTES = 64 * 2**20  # Room for the largest prompt after JSON has escaped it.
+QUEUED_JOBS = 50_000
+QUEUED_FOLLOWUPS = 1000
+POOL_SIZE = 256
+DEPTH = 5
+CHILDREN = 50  # Unfinished children of one job.
+DESCENDANTS = 500  # All the jobs below one that a user started.
+NAME_CHARACTERS = 100
+OPTION_BYTES = 100_000  # Linux takes 128 KiB in one argument.

@@ -1,0 +1,246 @@
+"""Which job runs in which slot. `next_action` gives one step; the caller applies it and asks again."""
+
+import math
+from collections import OrderedDict
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Literal
+
+import msgspec
+
+from sub_claude.core.job import Options
+
+# starting: launching or clearing, soon fresh. idle: holds a conversation between turns.
+Phase = Literal["starting", "fresh", "busy", "blocked", "idle", "closing"]
+
+FAILED_LAUNCHES_TO_GIVE_UP = 3
+
+
+class PoolSettings(msgspec.Struct, frozen=True, kw_only=True):
+    size: int = 5
+    sized_by_user: bool = False
+    idle_timeout: float = 1800  # For both timers, 0 is never.
+    ttl: float = 7200
+    pressure_threshold: int = 0
+    defaults: Options = Options()
+    extra_env: str | None = None
+
+
+@dataclass(eq=False)
+class Waiting:
+    job: str
+    parent: str | None
+    since: float
+
+
+@dataclass(eq=False)
+class SlotState:
+    pool: str
+    identity: str
+    phase: Phase = "starting"
+    job: str | None = None
+    parent: str | None = None  # Of that job.
+    leaving: str | None = None  # A job whose conversation the process has yet to let go of.
+    lent_to: str | None = None  # The running job that this extra slot was owed to.
+    reusable: bool = True  # Nothing can leak past /clear.
+    has_background_work: bool = False
+    pinned_until: float = 0
+    viewers: int = 0
+    last_used: float = 0
+
+    def is_held(self, now: float) -> bool:
+        return self.job is not None and (self.viewers > 0 or self.pinned_until > now)
+
+    def is_free(self, now: float) -> bool:
+        return self.phase in ("starting", "fresh") or (self.phase == "idle" and not self.is_held(now))
+
+    def take(self, waiting: Waiting, lent: bool) -> None:
+        self.phase, self.job, self.parent = "busy", waiting.job, waiting.parent
+        self.lent_to = waiting.parent if lent else None
+
+    def let_go(self, phase: Literal["starting", "closing"]) -> None:
+        self.phase, self.leaving, self.job, self.pinned_until = phase, self.leaving or self.job, None, 0
+
+
+@dataclass(eq=False)
+class PoolState:
+    key: str
+    settings: PoolSettings
+    queue: OrderedDict[str, Waiting] = field(default_factory=OrderedDict)
+    children: dict[str, Waiting] = field(default_factory=dict)  # The part of the queue that workers started.
+    can_prestart: bool = False
+    failed_launches: int = 0
+    prestart_after: float = 0
+    last_active: float = 0
+
+    def enqueue(self, waiting: Waiting, first: bool = False) -> None:
+        self.queue[waiting.job] = waiting
+        self.queue.move_to_end(waiting.job, last=not first)
+        if waiting.parent:
+            self.children[waiting.job] = waiting
+
+    def dequeue(self, job: str) -> None:
+        self.queue.pop(job, None)
+        self.children.pop(job, None)
+
+    def launch_failed(self, now: float) -> None:
+        self.failed_launches += 1
+        self.prestart_after = now + 0.25 * 2 ** min(self.failed_launches, 6)
+
+
+@dataclass
+class Run:
+    """Run the job in this slot, or with None in a new one."""
+
+    pool: PoolState
+    waiting: Waiting
+    slot: SlotState | None
+    lent: bool
+
+
+@dataclass
+class Clear:
+    slot: SlotState
+
+
+@dataclass
+class Close:
+    slot: SlotState
+    reason: str
+
+
+@dataclass
+class Prestart:
+    pool: PoolState
+
+
+@dataclass
+class Expire:
+    pool: PoolState
+
+
+Action = Run | Clear | Close | Prestart | Expire
+# The launch identity that a waiting job needs, or None if it cannot start now.
+Wants = Callable[[Waiting], str | None]
+
+
+def offload(slot: SlotState) -> Clear | Close:
+    return Clear(slot) if slot.reusable else Close(slot, "its last job changed it in a way that /clear keeps")
+
+
+def process_cap(pools: Iterable[PoolState], configured: int) -> int:
+    return max(configured, sum(pool.settings.size for pool in pools if pool.settings.sized_by_user))
+
+
+def next_action(
+    pools: Collection[PoolState], slots: Collection[SlotState], wants: Wants, cap: int, now: float
+) -> Action | None:
+    scene = _Scene(slots, cap, now)
+    # The pool with the least work goes first, so that at the cap a long queue cannot starve another project.
+    waiting_pools = sorted(
+        (pool for pool in pools if pool.queue),
+        key=lambda pool: (scene.occupied(pool), next(iter(pool.queue.values())).since),
+    )
+    for pool in waiting_pools:
+        for waiting, lent in scene.admissible(pool):
+            if waiting.job not in scene.leaving and (identity := wants(waiting)) is not None:
+                if action := scene.place(pool, waiting, identity, lent):
+                    return action
+                if not lent and waiting.job not in scene.holding:
+                    break
+    return next((action for pool in pools if (action := scene.tidy(pool))), None)
+
+
+def next_deadline(pools: Iterable[PoolState], slots: Collection[SlotState], now: float) -> float:
+    """When time alone may next change the answer of `next_action`."""
+    times = [slot.pinned_until for slot in slots]
+    for pool in pools:
+        times += [pool.prestart_after, pool.last_active + pool.settings.ttl]
+        times += [slot.last_used + pool.settings.idle_timeout for slot in slots if slot.pool == pool.key]
+    return min((time for time in times if time > now), default=math.inf)
+
+
+class _Scene:
+    def __init__(self, slots: Collection[SlotState], cap: int, now: float) -> None:
+        self.slots = [slot for slot in slots if slot.phase != "closing"]
+        self.cap, self.now = cap, now
+        self.leaving = {slot.leaving for slot in slots}
+        self.holding = {slot.job: slot for slot in self.slots if slot.job}
+        working = [slot for slot in self.slots if slot.phase in ("busy", "blocked")]
+        self.running = {slot.job for slot in working if slot.job}
+        self.served_parents = {slot.parent for slot in working if slot.phase == "busy"}
+
+    def of(self, pool: PoolState) -> list[SlotState]:
+        return [slot for slot in self.slots if slot.pool == pool.key]
+
+    def counted(self, pool: PoolState) -> list[SlotState]:
+        """The slots that count against the pool's size."""
+        return [slot for slot in self.of(pool) if slot.phase != "blocked" and slot.lent_to not in self.running]
+
+    def occupied(self, pool: PoolState) -> int:
+        return sum(not slot.is_free(self.now) for slot in self.counted(pool))
+
+    def admissible(self, pool: PoolState) -> Iterator[tuple[Waiting, bool]]:
+        """The jobs that the pool has room for, best claim first, and whether that room is an owed extra slot."""
+        for slot in self.of(pool):
+            if slot.job and slot.job in pool.queue and slot.is_held(self.now):
+                yield pool.queue[slot.job], False
+        has_room = self.occupied(pool) < pool.settings.size
+        if not has_room or not self.can_get_process():
+            for waiting in pool.children.values():
+                if waiting.parent in self.running and waiting.parent not in self.served_parents:
+                    yield waiting, True
+        if has_room:
+            for waiting in pool.queue.values():
+                yield waiting, False
+
+    def can_get_process(self) -> bool:
+        return len(self.slots) < self.cap or any(slot.is_free(self.now) for slot in self.slots)
+
+    def place(self, pool: PoolState, waiting: Waiting, identity: str, lent: bool) -> Action | None:
+        if resident := self.holding.get(waiting.job):
+            if resident.phase != "idle":
+                return None
+            return Run(pool, waiting, resident, lent) if resident.identity == identity else offload(resident)
+        free = [slot for slot in self.of(pool) if slot.is_free(self.now)]
+        alike = [slot for slot in free if slot.identity == identity]
+        if empty := [slot for slot in alike if slot.phase != "idle"]:
+            return Run(pool, waiting, min(empty, key=lambda slot: (slot.phase != "fresh", slot.last_used)), lent)
+        has_vacancy = lent or len(self.counted(pool)) < pool.settings.size
+        if has_vacancy and len(self.slots) < self.cap:
+            return Run(pool, waiting, None, lent)
+        if clearable := [slot for slot in alike if slot.reusable]:
+            return Clear(self.least_needed(clearable, pool))
+        replaceable = [slot for slot in (self.slots if has_vacancy else self.counted(pool)) if slot.is_free(self.now)]
+        if replaceable:
+            return Close(self.least_needed(replaceable, pool), f"job {waiting.job} needs another process")
+        # An owed slot may pass the cap, or parents that fill it would wait for ever. The depth limit bounds that.
+        return Run(pool, waiting, None, lent) if lent else None
+
+    def least_needed(self, slots: list[SlotState], pool: PoolState) -> SlotState:
+        return min(
+            slots,
+            key=lambda slot: (slot.has_background_work, slot.job in pool.queue, slot.phase == "idle", slot.last_used),
+        )
+
+    def tidy(self, pool: PoolState) -> Action | None:
+        settings, slots, counted = pool.settings, self.of(pool), self.counted(pool)
+        free = [slot for slot in counted if slot.is_free(self.now)]
+        unused = not pool.queue and all(slot.is_free(self.now) for slot in slots)
+        if unused and settings.ttl and self.now >= pool.last_active + settings.ttl:
+            return Expire(pool)
+        if free and (len(counted) > settings.size or len(self.slots) > self.cap):
+            return Close(self.least_needed(free, pool), "there are more slots than allowed")
+        idle = [slot for slot in free if slot.phase == "idle" and slot.job not in pool.queue]
+        for slot in idle:
+            if settings.idle_timeout and self.now >= slot.last_used + settings.idle_timeout:
+                return offload(slot)
+        if len(counted) < settings.size and len(self.slots) < self.cap:
+            # Two at a time: a crowd of launches slows the job that is waiting for one.
+            calm = sum(slot.phase == "starting" for slot in slots) < 2 and self.now >= pool.prestart_after
+            healthy = pool.can_prestart and pool.failed_launches < FAILED_LAUNCHES_TO_GIVE_UP
+            return Prestart(pool) if calm and healthy else None
+        spare = [slot for slot in idle if not slot.has_background_work]
+        if settings.size > 1 and spare and not any(slot.phase in ("starting", "fresh") for slot in slots):
+            return offload(self.least_needed(spare, pool))
+        return None

@@ -1,0 +1,167 @@
+"""Each account's health, the route that it gives a job, and the launch that follows from the route."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from sub_claude.claude import accounts, executable
+from sub_claude.claude.hooks import StatusLine
+from sub_claude.core import nesting, routing
+from sub_claude.core.config import Config, Profile
+from sub_claude.core.job import Job, Options, PermissionMode
+from sub_claude.core.quota import Health, Window
+from sub_claude.daemon.vault import fingerprint
+from sub_claude.errors import SubClaudeError
+
+if TYPE_CHECKING:
+    from sub_claude.daemon.state import Daemon
+
+RETRIES_WITH_A_FALLBACK = "2"
+
+
+@dataclass(frozen=True)
+class Launch:
+    """All that a process is started with. Jobs share a process only if their launches have one identity."""
+
+    executable: str
+    cwd: str
+    options: Options
+    caller_env: dict[str, str]
+    env: dict[str, str]
+    profile_name: str
+    profile: Profile | None
+    account: str
+    parts: dict[str, str]  # A fingerprint of each thing that tells launches apart.
+    identity: str
+
+    def differences(self, other: Launch) -> list[str]:
+        names = [name for name in self.env.keys() | other.env.keys() if self.env.get(name) != other.env.get(name)]
+        parts = [part for part, value in self.parts.items() if other.parts[part] != value and part != "environment"]
+        return parts + [f"${name}" for name in sorted(names)]
+
+
+class Accounts:
+    def __init__(self, daemon: Daemon) -> None:
+        self._daemon = daemon
+        self._health = daemon.store.records("health", Health)
+
+    def health(self, account: str) -> Health:
+        return self._health.setdefault(account, Health())
+
+    def save(self, account: str) -> None:
+        self._daemon.store.put_record("health", account, self.health(account))
+
+    def hold_starts(self, account: str, seconds: float) -> None:
+        health = self.health(account)
+        health.next_start = max(health.next_start, time.time() + seconds)
+
+    def mend(self, profile: str, forget: bool = False) -> None:
+        """After a new sign-in or key: the profile takes jobs again, in new processes."""
+        for account, health in self._health.items():
+            if account.startswith(f"profile:{profile}:"):
+                self._health[account] = Health() if forget else msgspec.structs.replace(health, out=None)
+                self.save(account)
+        self._daemon.store.commit()
+        self._daemon.pools.retire_slots(lambda launch: launch.profile_name == profile, "its profile has changed")
+        self._daemon.pools.reconsider()
+
+    def credential_of(self, job: Job, caller_env: dict[str, str]) -> str:
+        env = caller_env | self._daemon.extra_envs.get(job.extra_env)
+        return fingerprint(self._daemon.store.salt, accounts.credential_variables(env))
+
+    def check_credential(self, job: Job, caller_env: dict[str, str]) -> None:
+        if job.credential != self.credential_of(job, caller_env):
+            raise SubClaudeError(
+                "refused",
+                f"job {job.id} was started with another credential or endpoint than this shell has; "
+                "use a shell with that one, or follow it up with a --profile",
+            )
+
+    def route(self, job: Job, config: Config, running: Mapping[str, int], warm: Collection[str]) -> routing.Route:
+        def health_of(profile: str) -> Health:
+            return self.health(account_key(job.executable, profile, job.credential))
+
+        return routing.choose(config, needs_of(job), health_of, running, warm, time.time())
+
+    def launch(self, job: Job, profile_name: str, caller_env: dict[str, str], config: Config) -> Launch:
+        if not os.path.isdir(job.cwd):
+            raise SubClaudeError("directory_gone", f"its directory {job.cwd} no longer exists")
+        profile = config.profiles.get(profile_name)
+        extra_env = self._daemon.extra_envs.get(job.extra_env)
+        env = caller_env | extra_env
+        options = msgspec.structs.replace(job.options, env=extra_env)
+        if profile:
+            env = accounts.profile_environment(profile, config, env)
+            chosen = {name: getattr(profile, name) for name in ("model", "effort", "tools", "allowed_tools")}
+            options = options.over(Options(**chosen, permission_mode=_as_mode(profile.permission_mode)))
+            if len(routing.allowed_profiles(config, needs_of(job))) > 1:
+                env.setdefault("CLAUDE_CODE_MAX_RETRIES", RETRIES_WITH_A_FALLBACK)
+        settings = accounts.read_settings(env, job.cwd)
+        if options.permission_mode is None:
+            # A repository's settings may narrow the user's mode, and not widen it.
+            own = _as_mode(accounts.user_default_mode(env)) or "acceptEdits"
+            mode = nesting.narrowest(own, settings.get("permissions", {}).get("defaultMode"))
+            options = msgspec.structs.replace(options, permission_mode=mode)
+        if profile and options.model is None:
+            # Without --model, a conversation that moves here would keep the model of the account that it left.
+            model = env.get("ANTHROPIC_MODEL") or settings.get("model") or "default"
+            options = msgspec.structs.replace(options, model=str(model))
+        flags = msgspec.structs.replace(options, name=None, trust=False, profiles=(), tags=(), env={})
+        flags = msgspec.structs.replace(flags, on_limit=None, max_time=None)
+        parts = {
+            "executable": f"{job.executable}:{executable.build_of(job.executable)}",
+            "directory": f"{job.cwd}:{os.stat(job.cwd).st_ino}",
+            "options": repr(flags),
+            "profile": repr((profile_name, profile)),
+            "environment": fingerprint(
+                self._daemon.store.salt, [env, profile and caller_env.get(profile.key_env or "")]
+            ),
+        }
+        account = account_key(job.executable, profile_name, job.credential)
+        identity = "\n".join(parts.values())
+        return Launch(
+            job.executable, job.cwd, options, caller_env, env, profile_name, profile, account, parts, identity
+        )
+
+    def record_status_line(self, account: str, line: StatusLine) -> None:
+        health = self.health(account)
+        for name, reading in (line.rate_limits or {}).items():
+            if reading and reading.used_percentage is not None:
+                known = health.windows.get(name)
+                # A process repeats its last response's figures, which may be older than another's.
+                if not known or (reading.resets_at or 0, reading.used_percentage) >= (
+                    known.resets_at or 0,
+                    known.used_percent,
+                ):
+                    health.windows[name] = Window(reading.used_percentage, reading.resets_at, time.time())
+                    self.save(account)
+
+
+def account_key(executable: str, profile: str, credential: str = "") -> str:
+    """Kept apart by executable, so that a limit met on a stand-in never rests a real account."""
+    return f"profile:{profile}:{executable}" if profile else f"credential:{credential}:{executable}"
+
+
+def needs_of(job: Job) -> routing.Needs:
+    return routing.Needs(
+        named=job.options.profiles,
+        routed=job.routed,
+        tags=job.options.tags,
+        directories=(job.cwd, job.pool),
+        ceiling=None if job.ceiling is None else tuple(job.ceiling),
+        model=job.options.model,
+        current=job.profile,
+    )
+
+
+def _as_mode(mode: str | None) -> PermissionMode | None:
+    try:
+        return None if mode is None else msgspec.convert(mode, PermissionMode)
+    except msgspec.ValidationError:
+        raise SubClaudeError("config", f"{mode!r} is not one of Claude Code's permission modes") from None

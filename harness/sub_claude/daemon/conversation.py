@@ -1,0 +1,88 @@
+"""Getting a slot's process ready, and changing the conversation that it holds."""
+
+from __future__ import annotations
+
+import os
+from typing import TYPE_CHECKING
+
+import trio
+
+from sub_claude.claude import accounts, transcript
+from sub_claude.claude.tui import SECONDS_TO_PAINT, SECONDS_TO_REACT
+from sub_claude.core.job import Job
+from sub_claude.errors import SubClaudeError
+
+if TYPE_CHECKING:
+    from sub_claude.daemon.slot import Slot
+
+SECONDS_TO_START = 90
+SECONDS_TO_SWITCH = 120  # A long transcript takes a while to resume, and the user's SessionStart hooks run too.
+WEDGED = "slot_wedged"
+
+
+async def start_up(slot: Slot) -> None:
+    tui = slot.tui
+    if not await slot.attendant.attend(lambda: tui.is_at_box, SECONDS_TO_START):
+        raise tui.problem("not_ready", f"Claude Code was not ready after {SECONDS_TO_START} s")
+    hooks_are_off = accounts.read_settings(slot.launch.env, slot.launch.cwd).get("disableAllHooks")
+    if not await tui.until(lambda: tui.session, 1 if hooks_are_off else SECONDS_TO_REACT):
+        raise SubClaudeError(
+            "hooks_disabled",
+            "Claude Code does not run our hooks, without which no answer can be read; look for disableAllHooks or "
+            "allowManagedHooksOnly in your settings, and for --bare or --safe-mode",
+        )
+
+
+async def enter_when_ready(slot: Slot, text: str) -> None:
+    """Sends text to the input box once the process is there, and never to a dialog."""
+    for _ in range(5):
+        if not await slot.attendant.attend(lambda: slot.tui.is_at_box, SECONDS_TO_REACT):
+            break
+        if await slot.tui.enter(text):
+            return
+    raise slot.tui.problem(WEDGED, "Claude Code did not come to its input box")
+
+
+async def _switch(slot: Slot, source: str, command: str) -> bool:
+    tui = slot.tui
+    tui.turn, before = None, tui.session
+    has_ended = tui.watch_switch(source)
+    await enter_when_ready(slot, f"{command} ")
+    if not await slot.attendant.attend(has_ended, SECONDS_TO_SWITCH):
+        raise tui.problem(WEDGED, f"Claude Code did not finish {command}")
+    return await tui.until(lambda: tui.session is not before, SECONDS_TO_PAINT)
+
+
+async def clear_conversation(slot: Slot) -> None:
+    tui = slot.tui
+    if not await _switch(slot, "clear", "/clear"):
+        raise tui.problem(WEDGED, "Claude Code did not start a new conversation")
+    await tui.until(lambda: tui.is_painted, SECONDS_TO_PAINT)
+    tui.screen.forget_scrollback()
+    tui.directories = {slot.launch.cwd}
+    slot.was_typed_into = False
+
+
+async def load_conversation(slot: Slot, job: Job) -> None:
+    """Makes the slot's empty conversation the job's, resuming the one that it had, if that can be."""
+    tui, ledger = slot.tui, slot.daemon.ledger
+    assert tui.session is not None
+    folder = os.path.dirname(tui.session.transcript_path)
+    if job.session_id and job.transcript:
+        has_moved = os.path.dirname(job.transcript) != folder
+        if not os.path.exists(job.transcript):
+            if job.ended:
+                raise SubClaudeError("refused", f"Claude Code no longer has the conversation of job {job.id}")
+            ledger.note(job, "Claude Code no longer has this conversation, so a new one was told what happened in it")
+            job.session_id = None
+        elif has_moved and job.interrupted and slot.daemon.pools.config().fleet.handover == "fresh":
+            job.session_id = None
+        else:
+            job.transcript = await trio.to_thread.run_sync(transcript.carry, job.transcript, folder)
+            if (
+                not await _switch(slot, "resume", f"/resume {job.session_id}")
+                or tui.session.session_id != job.session_id
+            ):
+                await tui.until(lambda: tui.is_painted, SECONDS_TO_PAINT)
+                raise tui.problem("resume_refused", "Claude Code did not resume the conversation")
+    slot.resident = job

@@ -1,0 +1,165 @@
+"""The pool commands."""
+
+import hashlib
+import itertools
+import os
+import time
+from typing import Any
+
+import msgspec
+
+from sub_claude import protocol
+from sub_claude.core import limits, routing
+from sub_claude.core.job import Options
+from sub_claude.core.scheduler import PoolSettings
+from sub_claude.daemon import views
+from sub_claude.daemon.accounts import needs_of
+from sub_claude.daemon.call import Call
+from sub_claude.daemon.handlers.registry import handles
+from sub_claude.daemon.handlers.steering import forget_jobs
+from sub_claude.daemon.handlers.submitting import draft_job
+from sub_claude.daemon.state import Daemon
+from sub_claude.errors import SubClaudeError
+
+QUEUED_JOBS_SHOWN = 50
+
+
+def pool_id(key: str) -> str:
+    return hashlib.sha256(os.fsencode(key)).hexdigest()[:8]
+
+
+def describe_pool(daemon: Daemon, key: str) -> dict[str, Any]:
+    settings, pool, now = daemon.pools.settings[key], daemon.pools.running.get(key), time.time()
+    queue = [
+        job for job in map(daemon.ledger.get, itertools.islice(pool.queue if pool else (), QUEUED_JOBS_SHOWN)) if job
+    ]
+    slots = [
+        {
+            "slot": slot.number,
+            "state": slot.state.phase,
+            "pid": slot.pid,
+            "profile": slot.launch.profile_name or None,
+            "cwd": slot.launch.cwd,
+            "job": slot.job and views.describe(daemon, slot.job, with_response=False, shows_request=False),
+            "pinned_for": max(round(slot.state.pinned_until - now), 0),
+            "viewers": slot.state.viewers,
+        }
+        for slot in daemon.pools.slots_in(key)
+    ]
+    return {
+        "id": pool_id(key),
+        "project": key,
+        "state": "running" if pool else "stopped",
+        **{name: getattr(settings, name) for name in ("size", "idle_timeout", "ttl", "pressure_threshold", "defaults")},
+        "slots": slots,
+        "queued": len(pool.queue) if pool else 0,
+        "queue": [{"id": job.id, "prompt": job.title} for job in queue],
+        "parked": sum(job.pool == key for job in daemon.pools.parking.jobs.values()),
+    }
+
+
+def _existing(call: Call) -> str:
+    if call.project not in call.daemon.pools.settings:
+        raise SubClaudeError("refused", f"{call.project} has no pool; `sub-claude pool init` or `start` makes one")
+    return call.project
+
+
+@handles(protocol.PoolInit)
+async def init(call: Call, request: protocol.PoolInit) -> object:
+    call.require_user("change a pool")
+    daemon, pools, key = call.daemon, call.daemon.pools, call.project
+    if (request.size or 0) > limits.POOL_SIZE:
+        raise SubClaudeError("limit", f"a pool has at most {limits.POOL_SIZE} slots")
+    before = pools.settings.get(key, PoolSettings())
+    given = {name: getattr(request, name) for name in ("size", "idle_timeout", "ttl", "pressure_threshold")}
+    # Trust is given once, to this directory: as a default it would reach every repository below it.
+    defaults = msgspec.structs.replace(request.options.over(before.defaults), env={}, name=None, trust=False)
+    extra_env = daemon.extra_envs.get(before.extra_env) | request.options.env
+    settings = msgspec.structs.replace(
+        before,
+        **{name: value for name, value in given.items() if value is not None},
+        sized_by_user=before.sized_by_user or request.size is not None,
+        defaults=defaults,
+        extra_env=daemon.extra_envs.put(extra_env) if extra_env else None,
+    )
+    model = await draft_job(call, Options(trust=request.options.trust), settings)
+    config = daemon.config.read()
+    profiles = routing.allowed_profiles(config, needs_of(model))
+    launches = [daemon.accounts.launch(model, profile, call.job_env, config) for profile in profiles]
+    pools.configure(key, settings)
+    daemon.store.require_committed()
+    pool = pools.open(key)
+    pool.failed_launches, pool.prestart_after, pools.templates[key] = 0, 0, launches
+    pools.launch_errors.pop(key, None)
+    for slot in pools.slots_in(key):
+        if slot.state.phase in ("starting", "fresh") and slot.state.identity not in {new.identity for new in launches}:
+            slot.close("the pool has new settings")
+    pools.dispatch()
+
+    def is_settled() -> bool:
+        # With nothing starting or closing, the scheduler has started all that it may.
+        is_calm = not any(slot.state.phase in ("starting", "closing") for slot in pools.slots_in(key))
+        return key in pools.launch_errors or is_calm
+
+    await pools.changed.until(is_settled)
+    if error := pools.launch_errors.pop(key, None):
+        pools.templates.pop(key, None)
+        raise SubClaudeError(error.code, f"the pool could not start: {error.message}")
+    return describe_pool(daemon, key)
+
+
+@handles(protocol.PoolResize)
+async def resize(call: Call, request: protocol.PoolResize) -> object:
+    _existing(call)
+    return await init(call, protocol.PoolInit(size=request.size))
+
+
+@handles(protocol.PoolStatus)
+async def status(call: Call, request: protocol.PoolStatus) -> object:
+    return describe_pool(call.daemon, _existing(call))
+
+
+@handles(protocol.PoolList)
+async def list_pools(call: Call, request: protocol.PoolList) -> object:
+    return [describe_pool(call.daemon, key) for key in sorted(call.daemon.pools.settings)]
+
+
+@handles(protocol.PoolStop)
+async def stop(call: Call, request: protocol.PoolStop) -> object:
+    call.require_user("stop a pool")
+    await _stop(call.daemon, _existing(call))
+    return describe_pool(call.daemon, call.project)
+
+
+async def _stop(daemon: Daemon, key: str) -> None:
+    ending = daemon.pools.slots_in(key)
+    daemon.pools.stop(key, "its pool was stopped")
+    await daemon.pools.changed.until(lambda: not any(slot.state in daemon.pools.slots for slot in ending))
+
+
+async def _destroy(call: Call, key: str) -> dict[str, Any]:
+    daemon = call.daemon
+    await _stop(daemon, key)
+    jobs = daemon.ledger.where("pool = ?", key)
+    if key not in daemon.pools.running:  # Or someone has started a job there meanwhile.
+        daemon.pools.settings.pop(key, None)
+        daemon.store.drop_record("pool", key)
+    await forget_jobs(call, jobs)
+    return {"id": pool_id(key), "project": key, "jobs": len(jobs)}
+
+
+@handles(protocol.PoolDestroy)
+async def destroy(call: Call, request: protocol.PoolDestroy) -> object:
+    call.require_user("destroy a pool")
+    keys = [key for key in call.daemon.pools.settings if request.all or request.pool in (key, pool_id(key))]
+    if not keys and not request.all:
+        raise SubClaudeError("unknown_id", f"there is no pool {request.pool!r}; see `sub-claude pool list`")
+    return [await _destroy(call, key) for key in keys]
+
+
+@handles(protocol.PoolGc)
+async def collect(call: Call, request: protocol.PoolGc) -> object:
+    call.require_user("forget pools")
+    daemon = call.daemon
+    in_use = {call.project, *daemon.pools.running, *(job.pool for job in daemon.ledger.active.values())}
+    return [await _destroy(call, key) for key in list(daemon.pools.settings) if key not in in_use]

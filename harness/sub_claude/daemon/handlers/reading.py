@@ -1,0 +1,205 @@
+"""wait, result, capture, status, list and events."""
+
+import math
+import time
+from collections import OrderedDict
+from typing import Any
+
+import trio
+
+from sub_claude import protocol
+from sub_claude.claude.turn import TurnTracker
+from sub_claude.core import quota
+from sub_claude.core.job import Job
+from sub_claude.daemon import views
+from sub_claude.daemon.call import Call
+from sub_claude.daemon.handlers.registry import handles
+from sub_claude.daemon.ledger import EVERYONE
+from sub_claude.daemon.parking import describe_limit
+from sub_claude.errors import SubClaudeError
+
+LIST_BATCH = 500
+
+# The job that each recent bare wait was given, for a client that lost the reply and asks again.
+_given: OrderedDict[str, str] = OrderedDict()
+
+
+@handles(protocol.Wait)
+async def wait(call: Call, request: protocol.Wait) -> object:
+    timeout = math.inf if request.timeout is None else request.timeout
+    if request.job is None:
+        job = await _next_to_end(call, request, timeout)
+        return await _outcome(call, job, None, request.verbosity, request.usage)
+    job = call.find(request.job)
+    if request.turn is not None and not 1 <= request.turn <= job.turns:
+        raise SubClaudeError("unknown_id", f"job {job.id} has no turn {request.turn}")
+    changed, told = call.daemon.ledger.signal(job.id), set[str]()
+
+    def is_over() -> bool:
+        return (job.has_ended_turn(request.turn) if request.turn else job.ended) or _needs_attention(job, request)
+
+    def news() -> list[str]:
+        notes = job.notes if request.turn in (None, job.turn) else []
+        waiting = [f"{describe_limit(job.limit)}; waiting"] if job.limit and not is_over() else []
+        return [note for note in notes + waiting if note not in told]
+
+    follower = _Follower(call, job, request.turn) if request.follow else None
+    with trio.move_on_after(timeout):
+        while True:
+            await changed.until(lambda: is_over() or news() or (follower and follower.is_behind()))
+            for note in news():
+                told.add(note)
+                await call.note(f"job {job.id}: {note}")
+            if follower:
+                await follower.catch_up()
+            if is_over():
+                break
+    return await _outcome(call, job, request.turn, request.verbosity, request.usage)
+
+
+class _Follower:
+    """Sends a turn's text as it comes."""
+
+    def __init__(self, call: Call, job: Job, turn: int | None) -> None:
+        self._call, self._job, self._turn = call, job, turn
+        self._tracker: TurnTracker | None = None
+        self._sent = 0
+
+    def _current(self) -> TurnTracker | None:
+        slot = self._call.daemon.pools.slot_of(self._job)
+        return slot.runner.tracker if slot and slot.runner and self._turn in (None, self._job.turn) else None
+
+    def is_behind(self) -> bool:
+        is_new = self._current() not in (None, self._tracker)
+        return is_new or (self._tracker is not None and len(self._tracker.stream) > self._sent)
+
+    async def catch_up(self) -> None:
+        while self.is_behind():
+            if self._tracker and len(self._tracker.stream) > self._sent:
+                text, self._sent = "".join(self._tracker.stream[self._sent :]), len(self._tracker.stream)
+                await self._call.send(text)
+            else:
+                self._tracker, self._sent = self._current(), 0
+
+
+def _needs_attention(job: Job, request: protocol.Wait) -> bool:
+    if job.limit is None:
+        return job.state == "blocked"
+    on_limit = request.on_limit or job.options.on_limit
+    return on_limit == "fail" or (on_limit is None and not quota.is_worth_waiting_for(job.limit, time.time()))
+
+
+async def _next_to_end(call: Call, request: protocol.Wait, timeout: float) -> Job:
+    ledger = call.daemon.ledger
+    if request.key and request.key in _given:
+        return call.find(_given[request.key])
+    is_own = request.scope == "own"
+    if not is_own:
+        call.require_user("take other callers' results")
+    found: list[Job] = []
+
+    def look() -> bool:
+        mine, values = ("caller = ? AND", [call.caller]) if is_own else ("", [])
+        found[:] = ledger.where(f"{mine} unread ORDER BY updated_at LIMIT 1", *values)
+        if found:
+            return True
+        active = [job for job in ledger.active.values() if not is_own or job.caller == call.caller]
+        stuck = [job for job in active if _needs_attention(job, request)]
+        unseen = [job for job in stuck if job.request and job.request.id != job.shown_request]
+        # One that was shown before comes up again only when nothing else can, since waiting would then never end.
+        found[:] = unseen or (stuck if len(stuck) == len(active) else [])
+        return bool(found) or not active
+
+    if not await ledger.signal(call.caller if is_own else EVERYONE).until(look, timeout):
+        raise SubClaudeError("timeout", f"no job has ended in {timeout:g} s; they go on")
+    if not found:
+        raise SubClaudeError("nothing_to_wait_for", "nothing to wait for: every result has been printed")
+    if request.key:
+        _given[request.key] = found[0].id
+        if len(_given) > 1000:
+            _given.popitem(last=False)
+    return found[0]
+
+
+async def _outcome(
+    call: Call, job: Job, turn: int | None, verbosity: protocol.Verbosity, usage: bool
+) -> dict[str, Any]:
+    daemon, number = call.daemon, turn or job.turn
+    daemon.store.require_committed()
+
+    def mark(unread: bool) -> None:
+        if job.turn == number and job.ended:
+            job.unread = unread
+            daemon.ledger.save(job)
+
+    described = views.describe(daemon, job, number)
+    if job.unread and job.turn == number:
+        mark(unread=False)  # Before anything can yield, so that two bare waits never take one job.
+        call.undo = lambda: mark(unread=True)
+    text = None
+    if described["state"].startswith("finished"):
+        text = described["response"] if verbosity == "response" else (await views.output(daemon, job, verbosity))[0]
+    if usage:
+        await views.settle_usage(daemon, job)
+        described["usage"] = job.usage if job.session_id else None
+    return described | {"output": text}
+
+
+@handles(protocol.Result)
+async def result(call: Call, request: protocol.Result) -> object:
+    job = call.find(request.job)
+    if not job.has_ended_turn(request.turn or job.turn) and job.state in ("queued", "processing"):
+        raise SubClaudeError("refused", f"job {job.id} is {job.state}; use `wait` for its result, or `capture` to look")
+    return await _outcome(call, job, request.turn, request.verbosity, request.usage)
+
+
+@handles(protocol.Capture)
+async def capture(call: Call, request: protocol.Capture) -> object:
+    job = call.find(request.job)
+    text, is_snapshot = await views.output(call.daemon, job, request.verbosity, request.turn)
+    if is_snapshot:
+        await call.note(f"job {job.id} is not in a slot, so this is a snapshot")
+    elif job.state == "queued" and not text:
+        await call.note(f"job {job.id} is queued, and has no output yet")
+    return views.describe(call.daemon, job, request.turn, shows_request=False) | {"output": text}
+
+
+@handles(protocol.Status)
+async def status(call: Call, request: protocol.Status) -> object:
+    job = call.find(request.job)
+    if request.usage:
+        await views.settle_usage(call.daemon, job)
+    return views.describe(call.daemon, job, request.turn)
+
+
+@handles(protocol.List)
+async def list_jobs(call: Call, request: protocol.List) -> object:
+    """Items are batches of jobs, oldest first."""
+    ledger = call.daemon.ledger
+    condition, values = "1", list[object]()
+    if request.scope == "own":
+        condition, values = "caller = ?", [call.caller]
+    elif request.scope == "tree":
+        below = "SELECT id FROM jobs WHERE caller = ? OR pool = ? UNION SELECT jobs.id FROM jobs, t WHERE parent = t.id"
+        condition, values = f"id IN (WITH RECURSIVE t(id) AS ({below}) SELECT id FROM t)", [call.caller, call.project]
+    ids = call.daemon.store.job_ids(f"{condition} ORDER BY seq", *values)
+    for first in range(0, len(ids), LIST_BATCH):
+        batch = ids[first : first + LIST_BATCH]
+        jobs = ledger.where(f"id IN ({','.join('?' * len(batch))}) ORDER BY seq", *batch)
+        await call.send(
+            [views.describe(call.daemon, job, None, request.responses, shows_request=False) for job in jobs]
+        )
+    return len(ids)
+
+
+@handles(protocol.Events)
+async def events(call: Call, request: protocol.Events) -> object:
+    """Items are batches of events."""
+    store, after, changed = call.daemon.store, request.after, call.daemon.ledger.signal(EVERYONE)
+    while True:
+        if request.follow:
+            await changed.until(lambda: store.events(after))  # noqa: B023
+        if not (batch := store.events(after)):
+            return after
+        after = batch[-1]["seq"]
+        await call.send(batch)

@@ -1,0 +1,21 @@
+"""Maps a request's name on the wire to its type and its handler."""
+
+import re
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
+
+from sub_claude.daemon.call import Call
+from sub_claude.protocol import Message
+
+M = TypeVar("M", bound=Message)
+Handler = Callable[[Call, M], Awaitable[object]]
+
+HANDLERS: dict[str, tuple[type[Message], Handler[Any]]] = {}
+
+
+def handles(shape: type[M]) -> Callable[[Handler[M]], Handler[M]]:
+    def register(handler: Handler[M]) -> Handler[M]:
+        HANDLERS[re.sub(r"\B([A-Z])", r"_\1", shape.__name__).lower()] = shape, handler
+        return handler
+
+    return register

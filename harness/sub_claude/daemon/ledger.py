@@ -1,0 +1,144 @@
+"""The jobs. Every change of state goes through here, to be stored, logged and announced in that order."""
+
+import logging
+import re
+import secrets
+import time
+from collections.abc import Iterable
+from weakref import WeakValueDictionary
+
+from sub_claude.changes import Signal
+from sub_claude.core.job import Failure, Job, Prompt, State, Turn
+from sub_claude.daemon.store import Store
+from sub_claude.daemon.vault import Vault
+from sub_claude.errors import SubClaudeError
+
+EVERYONE = ""
+
+log = logging.getLogger(__name__)
+
+
+class Ledger:
+    def __init__(self, store: Store, environments: Vault) -> None:
+        self.store, self._environments = store, environments
+        self.active = {job.id: job for job in store.jobs("active ORDER BY seq")}
+        # Whoever holds a job holds the same object as everyone else.
+        self._known: WeakValueDictionary[str, Job] = WeakValueDictionary(self.active)
+        self._unsaved: dict[str, Job] = {}
+        self._signals: WeakValueDictionary[str, Signal] = WeakValueDictionary()
+
+    def signal(self, subject: str) -> Signal:
+        """For a job's id, a caller, or EVERYONE."""
+        return self._signals.setdefault(subject, Signal())
+
+    def announce(self, *subjects: str) -> None:
+        for subject in subjects:
+            if signal := self._signals.get(subject):
+                signal.notify()
+
+    def where(self, condition: str, *values: object) -> list[Job]:
+        return [self._known.setdefault(job.id, job) for job in self.store.jobs(condition, *values)]
+
+    def get(self, job_id: str) -> Job | None:
+        return self._known.get(job_id) or next(iter(self.where("id = ?", job_id)), None)
+
+    def resolve(self, reference: str, caller: str) -> Job:
+        """By id, by name (the caller's newest, else anyone's newest), or by the unique start of an id."""
+        if job := self.get(reference):
+            return job
+        if named := self.where("name = ? ORDER BY caller = ? DESC, seq DESC LIMIT 1", reference, caller):
+            return named[0]
+        is_prefix = re.fullmatch("[0-9a-f]{1,7}", reference)
+        matches = self.where("id >= ? AND id < ? LIMIT 2", reference, reference + "g") if is_prefix else []
+        if len(matches) > 1:
+            raise SubClaudeError("unknown_id", f"several job IDs start with {reference}; give more of it")
+        if not matches:
+            raise SubClaudeError("unknown_id", f"unknown job ID {reference!r}; see `sub-claude list --all`")
+        return matches[0]
+
+    def with_descendants(self, jobs: Iterable[Job]) -> list[Job]:
+        found = {job.id: job for job in jobs}
+        unvisited = list(found)
+        while unvisited:
+            for child in self.where("parent = ? ORDER BY seq", unvisited.pop()):
+                if child.id not in found:
+                    found[child.id] = child
+                    unvisited.append(child.id)
+        return list(found.values())
+
+    def new_id(self) -> str:
+        while self.get(job_id := secrets.token_hex(4)):
+            pass
+        return job_id
+
+    def add_turn(self, job: Job, after: Job, prompt: Prompt, env: dict[str, str], key: str | None) -> None:
+        """Stores a prompt together with `after`, the job as it is with that prompt. If that fails, nothing changes."""
+        environment = self._environments.put(env)
+        after.updated_at = time.time()
+        try:
+            with self.store.all_or_nothing():
+                self.store.put_job(after)
+                self.store.put_turn(job.id, Turn(number=after.turns, environment=environment))
+                self.store.put_prompt(job.id, after.turns, prompt, key)
+                self._add_event(after, "queued")
+        except BaseException:
+            self._environments.release(environment)
+            raise
+        for name in job.__struct_fields__:
+            setattr(job, name, getattr(after, name))
+        self.active[job.id] = self._known[job.id] = job
+        self.announce(job.id, job.caller, EVERYONE)
+
+    def change(self, job: Job, state: State) -> None:
+        job.move_to(state)
+        job.updated_at = time.time()
+        if job.ended:
+            self.active.pop(job.id, None)
+        else:
+            self.active[job.id] = job
+        log.info("job %s: %s%s", job.id, state, f" ({job.error.code})" if job.error else "")
+        self._add_event(job, state)
+        self.save(job)
+        self.announce(job.id, job.caller, EVERYONE)
+
+    def save(self, job: Job) -> None:
+        if self._known.get(job.id) is not job:  # Forgotten meanwhile.
+            return
+        self.store.put_job(job)
+        self.store.commit()
+        # While the store cannot be written, the only true copy must not be dropped and read again.
+        self._unsaved = self._unsaved | {job.id: job} if self.store.trouble else {}
+
+    def note(self, job: Job, text: str) -> None:
+        job.notes = [*job.notes, text]
+        self._add_event(job, "note", note=text)
+        self.announce(job.id, EVERYONE)
+
+    def close_turn(
+        self, job: Job, number: int, state: State, response: str | None = None, error: Failure | None = None
+    ) -> None:
+        try:
+            self._environments.release(self.store.turn(job.id, number).environment)
+        except SubClaudeError:
+            log.warning("job %s: turn %d is unreadable", job.id, number)
+        is_current = number == job.turn
+        notes = job.notes if is_current else []
+        self.store.put_turn(job.id, Turn(number=number, state=state, response=response, error=error, notes=notes))
+        if is_current:
+            job.error, job.unread = error, True
+            self.change(job, state)
+        else:
+            job.followups = [other for other in job.followups if other != number]
+            self.save(job)
+            self.announce(job.id)
+
+    def forget(self, jobs: Iterable[Job]) -> None:
+        for job in jobs:
+            self._known.pop(job.id, None)
+            self.store.forget(job.id)
+        self.store.require_committed()
+
+    def _add_event(self, job: Job, event: str, **details: object) -> None:
+        about = {"id": job.id, "turn": job.turn, "parent": job.parent, "caller": job.caller, "profile": job.profile}
+        details |= {name: value for name in ("error", "request", "limit") if (value := getattr(job, name))}
+        self.store.add_event({"time": time.time(), "event": event, **about, **details})

@@ -1,0 +1,250 @@
+"""One slot: the task that owns a Claude Code process from launch to clean-up, and the conversation in it."""
+
+from __future__ import annotations
+
+import logging
+import os
+import secrets
+import shutil
+import time
+from typing import TYPE_CHECKING, Any
+
+import trio
+
+from sub_claude.changes import Signal
+from sub_claude.claude import accounts, executable
+from sub_claude.claude.environment import SLOT_TOKEN
+from sub_claude.claude.hooks import Hook, StatusLine
+from sub_claude.claude.launch import SlotFiles
+from sub_claude.claude.tui import SECONDS_TO_PAINT, Tui
+from sub_claude.claude.turn import TurnTracker
+from sub_claude.core.job import Entry, Job
+from sub_claude.core.scheduler import SlotState
+from sub_claude.daemon.accounts import Launch
+from sub_claude.daemon.attendant import Attendant
+from sub_claude.daemon.conversation import clear_conversation, load_conversation, start_up
+from sub_claude.daemon.turns import TurnRunner
+from sub_claude.daemon.viewers import Viewers
+from sub_claude.errors import SubClaudeError, first_cause, our_bug
+from sub_claude.files import write_private
+from sub_claude.fleet import config_dirs, keys
+from sub_claude.terminal import processes
+
+if TYPE_CHECKING:
+    from sub_claude.daemon.state import Daemon
+
+log = logging.getLogger(__name__)
+
+
+class Slot:
+    def __init__(self, daemon: Daemon, state: SlotState, launch: Launch, number: int) -> None:
+        self.daemon, self.state, self.launch, self.number = daemon, state, launch, number
+        secret = secrets.token_hex(8)
+        self.token = daemon.marker + secret
+        self._files = SlotFiles(os.path.join(daemon.runtime, "slots", secret))
+        self.changed = Signal()
+        self.tui = Tui(self._files, self, self.changed)
+        self.attendant = Attendant(self)
+        self.viewers = Viewers(self)
+        self.pid: int | None = None
+        self.job: Job | None = None  # The job that it is given.
+        self.resident: Job | None = None  # The job whose conversation the process holds.
+        self.runner: TurnRunner | None = None
+        self.is_painting = False
+        self.awaits_status_line = False
+        self.was_typed_into = False
+        self._has_new_usage = self._has_new_output = False
+        self._life = trio.CancelScope()
+
+    def __str__(self) -> str:
+        return f"slot {self.number} of {self.state.pool}"
+
+    def assign(self, job: Job, launch: Launch) -> None:
+        self.job, self.launch = job, launch
+        self.runner = None if job.ended else TurnRunner(self, job)
+        self.changed.notify()
+
+    def clear(self) -> None:
+        self.state.let_go("starting")
+        self.job = None
+        self.changed.notify()
+
+    def close(self, why: str) -> None:
+        if self.state.phase != "closing":
+            log.info("%s closes: %s", self, why)
+        self.state.let_go("closing")
+        self.job = self.runner = None
+        self._life.cancel()
+        self.changed.notify()
+
+    def rest(self) -> None:
+        """The job's turn is over, and its conversation stays."""
+        self.runner = None
+        if self.state.phase != "closing":
+            self.state.phase, self.state.last_used = "idle", time.time()
+
+    async def type_by_hand(self, typed: bytes) -> None:
+        self.on_leak("keys typed by hand")
+        async with self.tui.keyboard:
+            self.was_typed_into = self.tui.box_may_hold_text = True
+            self.state.last_used = time.time()
+            await self.tui.pty.write(typed)
+
+    async def run(self) -> None:
+        try:
+            with self._life:
+                env, settings = await self._prepare()
+                launch = self.launch
+                async with self.tui.running(
+                    self.daemon.hooks, launch.executable, launch.options, launch.cwd, env, settings
+                ):
+                    self.pid = self.tui.pty.pid
+                    log.info("%s launched: pid %d", self, self.pid)
+                    try:
+                        await self._serve()
+                    except Exception as error:
+                        self._fail(error)
+                    finally:
+                        with trio.CancelScope(shield=True):
+                            await self._end_process()
+        except Exception as error:
+            self._fail(error)
+        finally:
+            shutil.rmtree(self._files.folder, ignore_errors=True)
+            del self.daemon.pools.slots[self.state]
+            self.changed.notify()
+            self.daemon.pools.dispatch()
+
+    async def _prepare(self) -> tuple[dict[str, str], dict[str, Any]]:
+        launch, home = self.launch, self.daemon.home
+        await executable.check_version(launch.executable, launch.env)
+        os.makedirs(self._files.folder, mode=0o700)
+        settings: dict[str, Any] = {}
+        if profile := launch.profile:
+            key_file = self._files["key"] if profile.base_url else None
+            if key_file:
+                write_private(key_file, await keys.resolve_key(launch.profile_name, profile, home, launch.caller_env))
+            await trio.to_thread.run_sync(config_dirs.prepare, profile, home, launch.caller_env, launch.cwd)
+            settings = config_dirs.mcp_choices(self.daemon.pools.config(), launch.caller_env, launch.cwd)
+            settings |= accounts.profile_settings(profile, key_file)
+        return launch.env | {"SUB_CLAUDE": "1", "SUB_CLAUDE_SLOT": str(self.number), SLOT_TOKEN: self.token}, settings
+
+    async def _serve(self) -> None:
+        pools = self.daemon.pools
+        await start_up(self)
+        while True:
+            if self.state.leaving:
+                await self._let_go()
+            elif self.state.phase == "starting":
+                self.state.phase = "fresh"
+                pools.dispatch()
+            elif self.job and self.resident is not self.job:
+                await load_conversation(self, self.job)
+            elif self.runner:
+                await self.runner.run()
+                await self._keep_screen()
+            elif self.job and self.state.phase == "busy":  # Loaded for someone to look at.
+                pools.loads.pop(self.job.id, None)
+                self.rest()
+                self.state.pinned_until = time.time() + 5  # Until they take hold of it.
+                pools.dispatch()
+            elif self.resident and self._has_new_usage:
+                self._has_new_usage = False
+                await self.daemon.meter.count(self.resident)
+            else:
+                await self.tui.until(lambda: self.state.leaving or self.state.phase == "busy" or self._has_new_usage)
+                self._has_new_usage &= self.resident is not None
+
+    async def _keep_screen(self) -> None:
+        await self.tui.until(lambda: self.tui.is_painted, SECONDS_TO_PAINT)
+        self._save_screen()
+
+    def _save_screen(self) -> None:
+        if self.resident and self._has_new_output and self.daemon.ledger.get(self.resident.id):
+            self.daemon.store.put_screen(self.resident.id, self.tui.screen.contents())
+            self.daemon.store.commit()
+        self.is_painting = self._has_new_output = False
+        self.changed.notify()
+
+    async def _let_go(self) -> None:
+        self._save_screen()
+        job, self.resident = self.resident, None
+        await clear_conversation(self)
+        await self._release(job)
+
+    async def _release(self, job: Job | None) -> None:
+        """Only now has Claude Code written the whole transcript, so only now may another slot take the job."""
+        if job:
+            await self.daemon.meter.count(job)
+        self.state.leaving, self.awaits_status_line = None, False
+        self.changed.notify()
+        self.daemon.pools.dispatch()
+
+    async def _end_process(self) -> None:
+        if self.tui.turn and not self.tui.turn.ending:
+            self.tui.turn.close()
+        self._save_screen()
+        job, self.resident = self.resident, None
+        offspring = [] if self.tui.end else await trio.to_thread.run_sync(processes.descendants, self.tui.pty.pid)
+        await self.tui.pty.close()
+        await trio.to_thread.run_sync(lambda: processes.end(offspring + processes.marked(SLOT_TOKEN, self.token)))
+        await self._release(job)
+
+    def _fail(self, error: BaseException) -> None:
+        error = first_cause(error)
+        if isinstance(error, OSError):
+            error = SubClaudeError("launch_failed", f"cannot run Claude Code in {self.launch.cwd}: {error}")
+        elif not isinstance(error, SubClaudeError):
+            log.error("%s failed", self, exc_info=error)
+            error = our_bug(error)
+        pools, job, runner = self.daemon.pools, self.job, self.runner
+        with pools.batch():
+            if self.state.phase != "closing" and (pool := pools.running.get(self.state.pool)):
+                pool.launch_failed(time.time())
+                if self.tui.session is None or not self.tui.status.state:
+                    pools.launch_errors[pool.key] = error
+            self.close(error.message.partition(";")[0])
+            if job and runner and runner.can_start_over(error):
+                pools.enqueue(job, first=True)
+            elif job and (runner or job.id in pools.loads):
+                pools.give_up(job, error)
+
+    # What follows is called by the Tui.
+
+    def on_entry(self, entry: Entry) -> None:
+        if self.resident and self.daemon.ledger.get(self.resident.id):
+            self.daemon.store.add_entry(self.resident.id, entry)
+
+    def on_unasked_turn(self, turn: TurnTracker, is_notification: bool) -> None:
+        """A turn typed by hand is the job's next. One that Claude Code began itself never replaces an answer."""
+        job = self.resident
+        if self.was_typed_into and not is_notification and job and job.ended and self.state.phase == "idle":
+            self.was_typed_into = False
+            self.state.phase = "busy"
+            self.runner = TurnRunner.for_typed_turn(self, job, turn)
+
+    def on_session(self, start: Hook) -> None:
+        if start.source == "startup" and start.model and self.launch.options.model in (None, "default"):
+            self.daemon.accounts.health(self.launch.account).default_model = start.model
+        if (job := self.resident) and job.session_id and job.session_id != start.session_id:
+            job.adopt_session(start.session_id, start.transcript_path)
+            self.daemon.ledger.save(job)
+
+    def on_status_line(self, line: StatusLine) -> None:
+        self.daemon.accounts.record_status_line(self.launch.account, line)
+        if (job := self.resident) and job.session_id == line.session_id:
+            self.daemon.meter.set_cost(job, line.cost.total_cost_usd if line.cost else None)
+            self._has_new_usage, self.awaits_status_line = True, False
+
+    def on_output(self, output: bytes) -> None:
+        self._has_new_output = True
+        self.viewers.show(output)
+
+    def on_text(self) -> None:
+        if self.resident:
+            self.daemon.ledger.announce(self.resident.id)
+
+    def on_leak(self, cause: str) -> None:
+        if self.state.reusable:
+            log.info("%s will not be reused: %s", self, cause)
+        self.state.reusable, self.state.has_background_work = False, bool(self.tui.tasks)

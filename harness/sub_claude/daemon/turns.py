@@ -1,0 +1,218 @@
+"""Takes one turn of a job through a slot: delivers the prompt, waits for the true end, and acts on how it ended."""
+
+from __future__ import annotations
+
+import math
+import time
+from typing import TYPE_CHECKING
+
+import trio
+
+from sub_claude.claude import chrome, delivery, transcript
+from sub_claude.claude.tui import SECONDS_TO_PAINT, SECONDS_TO_REACT
+from sub_claude.claude.turn import TurnTracker
+from sub_claude.core import quota, recap, routing
+from sub_claude.core.job import Entry, Failure, Job, Prompt, State, Turn
+from sub_claude.daemon.accounts import needs_of
+from sub_claude.daemon.conversation import WEDGED, enter_when_ready
+from sub_claude.errors import SubClaudeError
+from sub_claude.terminal import keys
+
+if TYPE_CHECKING:
+    from sub_claude.daemon.slot import Slot
+
+SECONDS_FOR_LATE_HOOKS = 2.0
+SECONDS_FOR_TRANSCRIPT = 3.0
+SECONDS_TO_INTERRUPT = 5.0
+SECONDS_FOR_LOCAL_COMMAND = 1.5
+
+
+class TurnRunner:
+    def __init__(self, slot: Slot, job: Job, tracker: TurnTracker | None = None) -> None:
+        self._slot, self._daemon, self.job = slot, slot.daemon, job
+        self.tracker = tracker
+        self.stop_reason: Failure | None = None
+        self._inherited_process = slot.pid is not None and slot.tui.session is not None
+        self._transcript_start = transcript.size_of(job.transcript)
+
+    @classmethod
+    def for_typed_turn(cls, slot: Slot, job: Job, tracker: TurnTracker) -> TurnRunner:
+        assert slot.tui.session is not None
+        job.turns += 1
+        job.begin_turn(job.turns)
+        job.sent = True
+        job.adopt_session(slot.tui.session.session_id, slot.tui.session.transcript_path)
+        slot.daemon.store.put_turn(job.id, Turn(number=job.turn))
+        slot.daemon.ledger.change(job, "processing")
+        return cls(slot, job, tracker)
+
+    def can_start_over(self, error: SubClaudeError) -> bool:
+        """A process that went bad before it was sent anything is no reason to fail the job. A new one gets no retry."""
+        return self._inherited_process and not self.job.sent and error.code in (WEDGED, "slot_died")
+
+    def stop(self, reason: Failure) -> None:
+        self.stop_reason = reason
+        if self.tracker is None or not self.tracker.begun:  # There is no turn yet for Escape to interrupt.
+            self._end_with_process("stopped", reason)
+        self._slot.changed.notify()
+
+    async def run(self) -> None:
+        slot, tui = self._slot, self._slot.tui
+        limit = trio.current_time() + (self.job.options.max_time or math.inf)
+        tracker = self.tracker or await self._deliver()
+        has_ended = await slot.attendant.attend(lambda: tracker.ending or self.stop_reason, limit - trio.current_time())
+        if not has_ended:
+            self.stop_reason = Failure(
+                "max_time", f"it was stopped at its --max-time of {self.job.options.max_time:g} s"
+            )
+        if self.stop_reason and not tracker.ending:
+            await self._interrupt(tracker, self.stop_reason)
+            return
+        await tui.until(lambda: tracker.is_complete, SECONDS_FOR_LATE_HOOKS)
+        tracker.close()
+        if tracker.ending == "failed":
+            await self._after_api_failure(tracker)
+        elif tracker.ending == "answered" or (tracker.slash and not tracker.begun):
+            self._after_answer(tracker)
+        else:
+            await self._after_silence(tracker)
+
+    async def _deliver(self) -> TurnTracker:
+        slot, tui, job = self._slot, self._slot.tui, self.job
+        while tui.turn and not tui.turn.ending:  # One that Claude Code began itself.
+            await slot.attendant.attend(lambda: tui.turn and tui.turn.ending)
+        prompt, entry = self._next_prompt()
+        text = delivery.prepare(prompt, tui.directories, slot.launch.env.get("HOME", ""))
+        if not await slot.attendant.attend(lambda: tui.is_at_box, 3 if slot.was_typed_into else SECONDS_TO_REACT):
+            raise tui.problem(WEDGED, "Claude Code did not come to its input box")
+        assert tui.session is not None
+        if job.session_id != tui.session.session_id:
+            job.adopt_session(tui.session.session_id, tui.session.transcript_path)
+        self._transcript_start = transcript.size_of(job.transcript)
+        job.sent, slot.was_typed_into = True, False
+        slot.on_entry(entry)
+        self._daemon.store.drop_prompt(job.id, job.turn)
+        self._daemon.ledger.save(job)
+        self._daemon.store.require_committed()  # Or after a crash it would be sent again.
+        if prompt.slash:
+            slot.on_leak("a slash command")
+        tracker = self.tracker = tui.turn = TurnTracker(slot.on_entry, text, prompt.slash)
+        await enter_when_ready(slot, text)
+        await self._await_receipt(tracker)
+        self._daemon.pools.remember(job, slot.launch)
+        return tracker
+
+    def _next_prompt(self) -> tuple[Prompt, Entry]:
+        job, store = self.job, self._daemon.store
+        if job.interrupted:
+            prompt, entry = Prompt(recap.CONTINUE), Entry("notice", recap.CONTINUE)
+        else:
+            prompt = store.prompt(job.id, job.turn)
+            entry = Entry("prompt", prompt.text)
+        if job.session_id is None and job.transcript and not prompt.slash:
+            prompt = Prompt(recap.retell(store.entries(job.id), prompt.text), prompt.typed)
+        return prompt, entry
+
+    async def _await_receipt(self, tracker: TurnTracker) -> None:
+        tui, attend = self._slot.tui, self._slot.attendant.attend
+        while tracker.slash and not await attend(lambda: tracker.begun or tracker.ending, SECONDS_FOR_LOCAL_COMMAND):
+            if tui.is_at_box:  # Some commands report nothing at all.
+                tracker.ending = "silent"
+        # While it is at work, it is still running the user's SessionStart hooks or starting their MCP servers.
+        while not await attend(lambda: tracker.begun or tracker.ending, SECONDS_TO_REACT):
+            if tui.status.at_rest:
+                raise tui.problem(
+                    "not_delivered", "Claude Code did not acknowledge the prompt (are http hooks allowed?)"
+                )
+
+    async def _interrupt(self, tracker: TurnTracker, reason: Failure) -> None:
+        tui = self._slot.tui
+        with trio.move_on_after(SECONDS_TO_INTERRUPT):
+            if not tui.tasks:  # Escape does not stop background work; only the end of the process does.
+                await tui.until(lambda: tracker.ending or not tui.status.at_rest)
+                if not tracker.ending:
+                    await tui.pty.write(keys.ESCAPE)
+                await tui.until(lambda: tracker.ending and tui.is_at_box and tui.is_painted)
+                await tui.empty_box()  # A prompt with no reply yet has gone back into it.
+                tracker.close()
+                self._end("stopped", error=reason)
+                return
+        self._end_with_process("stopped", reason)
+
+    def _after_answer(self, tracker: TurnTracker) -> None:
+        slot, job = self._slot, self.job
+        job.background = [task.description for task in tracker.stop.background_tasks] if tracker.stop else []
+        if job.background:
+            self._daemon.ledger.note(job, f"still running in the background: {'; '.join(job.background)}")
+        self._daemon.accounts.health(slot.launch.account).strikes = 0
+        self._end("finished", response=tracker.answer)
+
+    async def _after_silence(self, tracker: TurnTracker) -> None:
+        slot, tui = self._slot, self._slot.tui
+        tui.box_may_hold_text = True
+        await tui.until(lambda: tui.is_painted, SECONDS_TO_PAINT)
+        if tracker.garbled:
+            self._end("error", error=Failure("not_delivered", "the prompt arrived changed, so it was not run"))
+        elif slot.was_typed_into:
+            self._end("stopped", error=Failure("stopped", "it was interrupted at the keyboard"))
+        else:
+            shown = chrome.last_lines(tui.screen.text())
+            self._end(
+                "error", error=Failure("no_answer", f"the turn ended with no answer; did a hook refuse it?\n{shown}")
+            )
+
+    async def _after_api_failure(self, tracker: TurnTracker) -> None:
+        slot, job, pools = self._slot, self.job, self._daemon.pools
+        if tracker.failure is None:
+            self._end("error", error=Failure("unknown", slot.tui.status.message or "the API call failed"))
+            return
+        failure = transcript.classify(tracker.failure, None)
+        if failure.kind == "limit":
+            # Nothing new may start on this account while we wait for the details.
+            self._daemon.accounts.hold_starts(slot.launch.account, 0.3)
+            failure = transcript.classify(tracker.failure, await self._error_record())
+        allowed = routing.allowed_profiles(pools.config(), needs_of(job))
+        profiles = len(allowed) if slot.launch.profile else 0
+        if profiles > 1 or failure.kind != "outage":
+            self._daemon.accounts.health(slot.launch.account).record_failure(failure, time.time())
+            self._daemon.accounts.save(slot.launch.account)
+        job.setbacks = 1 if tracker.progressed and failure.kind == "limit" else job.setbacks + 1
+        if quota.should_continue(failure, job.setbacks, profiles):
+            job.sent, job.interrupted = False, True
+            with pools.batch():
+                slot.close(f"job {job.id} met {failure.code}")  # So that this process can never continue it too.
+                pools.enqueue(job, first=True)
+        elif failure.kind == "sign_in":
+            message = (
+                f"Claude Code is not signed in, or its key was refused; run `claude auth login`: {failure.message}"
+            )
+            self._end_with_process("error", Failure(failure.code, message))
+        elif failure.code == "rate_limit":  # Its menu is about to take the place of the input box.
+            self._end_with_process("error", Failure(failure.code, failure.message))
+        else:
+            self._end("error", error=Failure(failure.code, failure.message))
+
+    async def _error_record(self) -> transcript.Record | None:
+        """It lags the hook, and nothing announces it."""
+        with trio.move_on_after(SECONDS_FOR_TRANSCRIPT):
+            while self.job.transcript:
+                found = await trio.to_thread.run_sync(
+                    transcript.find_error, self.job.transcript, self._transcript_start
+                )
+                if found:
+                    return found
+                await trio.sleep(0.02)
+        return None
+
+    def _end(self, state: State, response: str | None = None, error: Failure | None = None) -> None:
+        slot = self._slot
+        if slot.runner is self:  # Or the job was taken from us meanwhile.
+            slot.rest()
+            slot.is_painting = slot.awaits_status_line = True
+            self._daemon.pools.end_turn(self.job, state, response, error)
+
+    def _end_with_process(self, state: State, error: Failure) -> None:
+        if self._slot.runner is self:
+            with self._daemon.pools.batch():
+                self._slot.close(f"job {self.job.id} ended with {error.code}")
+                self._daemon.pools.end_turn(self.job, state, error=error)

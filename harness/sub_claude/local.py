@@ -1,0 +1,72 @@
+"""Reaching this machine's daemon, and starting it when there is none."""
+
+from __future__ import annotations
+
+import _socket
+import os
+import sys
+
+from sub_claude import paths
+from sub_claude.errors import SubClaudeError
+from sub_claude.wire import Connection
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+
+# The daemon outlives its first caller, so it gets none of that caller's secrets.
+_DAEMON_VARIABLES = ("HOME", "PATH", "LANG", "LC_ALL", "TZ", "TMPDIR", "PYTHONPATH", "LD_LIBRARY_PATH")
+
+
+def find_daemon(env: Mapping[str, str]) -> Connection | None:
+    socket = _socket.socket(_socket.AF_UNIX)
+    try:
+        path = os.readlink(paths.socket_link(paths.state_dir(env)))
+        if os.stat(path).st_uid == os.getuid():  # Our environment goes to whoever listens there.
+            socket.connect(path)
+            return Connection(socket)
+    except (FileNotFoundError, NotADirectoryError, ConnectionRefusedError):
+        pass
+    except OSError as error:
+        socket.close()
+        raise SubClaudeError("daemon", f"cannot reach the daemon in {paths.state_dir(env)}: {error}") from error
+    socket.close()
+    return None
+
+
+def reach_daemon(env: Mapping[str, str]) -> Connection:
+    return find_daemon(env) or _start_daemon(env)
+
+
+def _start_daemon(env: Mapping[str, str]) -> Connection:
+    import fcntl
+
+    state = paths.state_dir(env)
+    try:
+        os.makedirs(state, mode=0o700, exist_ok=True)
+        with open(os.path.join(state, "start.lock"), "w") as turn:
+            fcntl.flock(turn, fcntl.LOCK_EX)  # Of the callers that race, the rest find the first one's daemon.
+            connection = find_daemon(env)
+            complaint = "" if connection else _spawn(env, state)
+    except OSError as error:
+        raise SubClaudeError("config", f"cannot keep state in {state}: {error.strerror}") from error
+    if connection := connection or find_daemon(env):
+        return connection
+    raise SubClaudeError("daemon", complaint or f"the daemon did not start; see {paths.log_file(state)}")
+
+
+def _spawn(env: Mapping[str, str], state: str) -> str:
+    """Returns once the daemon listens, or with what it said if it could not."""
+    import subprocess
+
+    started = subprocess.run(
+        [sys.executable, "-P", "-m", "sub_claude.daemon", paths.home_dir(env), state],
+        cwd="/",
+        env={name: env[name] for name in _DAEMON_VARIABLES if name in env},
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        start_new_session=True,
+        check=False,
+    )
+    return started.stdout.decode(errors="replace").strip()

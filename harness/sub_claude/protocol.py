@@ -1,0 +1,189 @@
+"""Every request that the daemon takes. `pool_init` on the wire is `PoolInit` here.
+
+A client sends an `Envelope` on one line. The daemon answers with any number of `{"note": text}` and `{"item": value}`
+lines, then `{"result": value}` or `{"error": {"code", "message"}}`. A connection carries one request after another.
+"""
+
+from typing import Annotated, Any, Literal
+
+import msgspec
+
+from sub_claude.core.job import Options, Prompt
+
+Verbosity = Literal["response", "conversation", "full", "raw"]
+Scope = Literal["own", "tree", "all"]
+Seconds = Annotated[float, msgspec.Meta(ge=0)]
+Count = Annotated[int, msgspec.Meta(ge=0)]
+Size = Annotated[int, msgspec.Meta(ge=1)]
+Cells = Annotated[int, msgspec.Meta(ge=1, le=1000)]
+
+
+class Origin(msgspec.Struct):
+    cwd: str
+    env: dict[str, str]
+    caller: str | None = None
+    session: int = 0
+
+
+class Envelope(msgspec.Struct):
+    op: str
+    origin: Origin = msgspec.field(name="from")
+    fields: dict[str, Any] = {}
+
+
+class Message(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
+    pass
+
+
+class AboutJob(Message, kw_only=True):
+    job: str  # An id, its start, or a name.
+
+
+class Start(Message, kw_only=True):
+    prompt: Prompt
+    options: Options = Options()
+    key: str | None = None  # A request that repeats a key gets the first one's job.
+
+
+class Followup(Start, kw_only=True):
+    job: str
+    queue: bool = False
+
+
+class Wait(Message, kw_only=True):
+    job: str | None = None  # None: the next job to end whose result nobody has been given.
+    turn: int | None = None
+    scope: Scope = "own"
+    timeout: Seconds | None = None
+    verbosity: Verbosity = "response"
+    follow: bool = False
+    on_limit: Literal["wait", "fail"] | None = None
+    usage: bool = False  # Also wait for the turn's tokens and cost, which Claude Code reports a moment later.
+    key: str | None = None
+
+
+class Result(AboutJob, kw_only=True):
+    turn: int | None = None
+    verbosity: Verbosity = "response"
+    usage: bool = False
+
+
+class Capture(Result, kw_only=True):
+    pass
+
+
+class Status(AboutJob, kw_only=True):
+    turn: int | None = None
+    usage: bool = False
+
+
+class List(Message, kw_only=True):
+    scope: Scope = "own"
+    responses: bool = False
+
+
+class Events(Message, kw_only=True):
+    after: Count = 0
+    follow: bool = False
+
+
+class Respond(AboutJob, kw_only=True):
+    verdict: Literal["approve", "deny", "answer"]
+    words: list[str] = []
+    request: str | None = None
+
+
+class Stop(Message, kw_only=True):
+    job: str | None = None
+    turn: int | None = None  # Stop or cancel this turn alone, and leave the job's others.
+    scope: Scope = "own"
+
+
+class Cancel(AboutJob, kw_only=True):
+    pass
+
+
+class Clean(Message, kw_only=True):
+    job: str | None = None
+    scope: Scope = "own"
+    completed: bool = False
+    force: bool = False
+    force_all: bool = False
+
+
+class Offload(AboutJob, kw_only=True):
+    pass
+
+
+class Pin(AboutJob, kw_only=True):
+    seconds: Size = 120
+
+
+class Unpin(AboutJob, kw_only=True):
+    pass
+
+
+class Input(AboutJob, kw_only=True):
+    text: str
+
+
+class Key(AboutJob, kw_only=True):
+    keys: list[str]
+
+
+class Attach(AboutJob, kw_only=True):
+    """Items are terminal output, and the client goes on to send `Typed` lines. Bytes travel as Latin-1."""
+
+    size: tuple[Cells, Cells]
+    read_only: bool = False
+
+
+class Typed(msgspec.Struct):
+    keys: str = ""
+    size: tuple[Cells, Cells] | None = None
+
+
+class PoolInit(Message, kw_only=True):
+    size: Size | None = None
+    idle_timeout: Seconds | None = None
+    ttl: Seconds | None = None
+    pressure_threshold: Count | None = None
+    options: Options = Options()
+
+
+class PoolResize(Message, kw_only=True):
+    size: Size
+
+
+class PoolStatus(Message, kw_only=True):
+    pass
+
+
+class PoolList(Message, kw_only=True):
+    pass
+
+
+class PoolStop(Message, kw_only=True):
+    pass
+
+
+class PoolDestroy(Message, kw_only=True):
+    pool: str | None = None
+    all: bool = False
+
+
+class PoolGc(Message, kw_only=True):
+    pass
+
+
+class DaemonStatus(Message, kw_only=True):
+    pass
+
+
+class DaemonStop(Message, kw_only=True):
+    pass
+
+
+class Logs(Message, kw_only=True):
+    lines: Count = 200
+    follow: bool = False

@@ -1,0 +1,63 @@
+"""Finding and ending the processes that a child left behind."""
+
+import contextlib
+import os
+from collections.abc import Iterable, Iterator
+
+import psutil
+
+Process = psutil.Process
+
+
+def ancestry(pid: int) -> Iterator[int]:
+    """`pid`, its parent, and so on up to this process or the first one."""
+    with contextlib.suppress(psutil.Error):
+        while pid > 1 and pid != os.getpid():
+            yield pid
+            pid = psutil.Process(pid).ppid()
+
+
+def started_at(pid: int) -> float | None:
+    try:
+        return psutil.Process(pid).create_time()
+    except psutil.Error:
+        return None
+
+
+def descendants(pid: int) -> list[Process]:
+    try:
+        return psutil.Process(pid).children(recursive=True)
+    except psutil.Error:
+        return []
+
+
+def marked(variable: str, prefix: str) -> list[Process]:
+    """Our user's processes that inherited a marker. That finds those which left their session and lost their parent."""
+    found = []
+    for pid in psutil.pids():
+        with contextlib.suppress(psutil.Error, OSError):
+            process = psutil.Process(pid)
+            if process.environ().get(variable, "").startswith(prefix) and process.uids().real == os.getuid():
+                found.append(process)
+    return found
+
+
+def end(processes: Iterable[Process], grace: float = 1.0) -> None:
+    """Blocks. psutil checks each one's start time first, so a reused pid is never signalled."""
+    living = [process for process in set(processes) if _is_running(process)]
+    for send in (Process.terminate, Process.kill):
+        for process in living:
+            with contextlib.suppress(psutil.Error):
+                send(process)
+        for _ in range(20):
+            living = [process for process in living if _is_running(process)]
+            if not living:
+                return
+            psutil.wait_procs(living, timeout=grace / 20)
+
+
+def _is_running(process: Process) -> bool:
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.Error:
+        return False

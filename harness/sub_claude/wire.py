@@ -1,0 +1,68 @@
+"""The client's end of the protocol: one JSON object a line.
+
+It uses the C modules behind `json` and `socket`, since importing those two would double a command's run time.
+"""
+
+from __future__ import annotations
+
+import _json
+import _socket
+
+from sub_claude import __version__
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+VERSION = f"{__version__}/1"  # Raise the last part whenever a request or reply changes.
+
+
+class _Parsing:
+    strict, object_hook, object_pairs_hook = True, None, None
+    parse_float, parse_int, parse_constant = float, int, float
+
+
+def _refuse(value: object) -> None:
+    raise TypeError(f"{value!r} cannot be sent to the daemon")
+
+
+_scan = _json.make_scanner(_Parsing())  # type: ignore[arg-type]
+_write = _json.make_encoder(None, _refuse, _json.encode_basestring_ascii, None, ": ", ", ", False, False, False)
+
+
+def dumps(value: object) -> str:
+    return "".join(_write(value, 0))
+
+
+class Connection:
+    """Frames over a connected stream socket."""
+
+    def __init__(self, socket: _socket.socket) -> None:
+        self._socket = socket
+        self._buffer = bytearray()
+
+    def fileno(self) -> int:
+        return self._socket.fileno()
+
+    def close(self) -> None:
+        self._socket.close()
+
+    def send(self, frame: dict[str, Any]) -> None:
+        self._socket.sendall(dumps(frame).encode() + b"\n")
+
+    @property
+    def has_frame(self) -> bool:
+        """Whether `receive` would return without reading."""
+        return b"\n" in self._buffer
+
+    def receive(self) -> dict[str, Any]:
+        searched = 0
+        while (end := self._buffer.find(b"\n", searched)) < 0:
+            searched = len(self._buffer)
+            if not (chunk := self._socket.recv(65536)):
+                raise ConnectionResetError("the other end closed the connection")
+            self._buffer += chunk
+        line = self._buffer[:end].decode()
+        del self._buffer[: end + 1]
+        frame: dict[str, Any] = _scan(line, 0)[0]
+        return frame
