@@ -53,8 +53,7 @@ def test_a_file_reads_and_edits_however_it_was_saved(file, tmp_path, saved):
         "glm": Profile(base_url="https://llm.example.com/anthropic", key_env="GLM_KEY"),
     }
 
-    with file.editing() as document:
-        document["fleet"]["max-usage"] = 70
+    file.edit(lambda document: document["fleet"].update({"max-usage": 70}))
     text = (tmp_path / "config.toml").read_text()
     assert file.read().fleet.max_usage == 70
     assert "# Who works" in text and "# in this order" in text and '"~/clients"' in text
@@ -97,18 +96,47 @@ def test_an_error_names_the_file_and_the_key(file, tmp_path, text, named):
     assert "secret" not in raised.value.message
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        SAMPLE,
+        "# Who works\n[profiles.work]\n[fleet]\nworkers = ['work']\n[profiles.glm]\n[profiles.work.env]\nA = '1'\n",
+        "# Who works\nprofiles = {work = {}, glm = {}}\nfleet = {rules = [{tag = 'a', profiles = ['work']}]}\n",
+        "# Who works\nfleet.workers = ['work']\nprofiles.work.model = 'opus'\nprofiles.glm.model = 'glm'\n",
+        "# Who works\n[profiles]\nwork.model = 'opus'\nglm = {}\n[[fleet.rules]]\ntag = 'a'\nprofiles = ['work']\n",
+    ],
+    ids=["tables", "split", "inline", "dotted", "mixed"],
+)
+def test_any_layout_can_be_edited(file, tmp_path, text):
+    def change(document):
+        document["profiles"]["new.one"] = {"model": "haiku", "env": {"B": "2"}}
+        document["profiles"]["work"].setdefault("env", {})["C"] = "3"
+        del document["profiles"]["glm"]
+        document["fleet"]["workers"] = ["new.one", "work"]
+        document["fleet"].setdefault("rules", []).append({"tag": "b", "profiles": ["new.one"]})
+
+    (tmp_path / "config.toml").write_text(text)
+    file.edit(change)
+    config = file.read()
+    assert config.profiles.keys() == {"work", "new.one"}
+    assert config.profiles["new.one"] == Profile(model="haiku", env={"B": "2"})
+    assert config.profiles["work"].env["C"] == "3"
+    assert config.fleet.workers == ["new.one", "work"]
+    assert config.fleet.rules[-1] == Rule(tag="b", profiles=["new.one"])
+    assert "# Who works" in (tmp_path / "config.toml").read_text()
+
+
 def test_an_invalid_edit_changes_nothing(file, tmp_path):
     (tmp_path / "config.toml").write_text(SAMPLE)
-    with pytest.raises(SubClaudeError, match=r"fleet\.workers"), file.editing() as document:
-        del document["profiles"]["glm"]
+    with pytest.raises(SubClaudeError, match=r"fleet\.workers"):
+        file.edit(lambda document: document["profiles"].pop("glm"))
     assert (tmp_path / "config.toml").read_text() == SAMPLE
 
 
 def test_a_file_linked_from_dotfiles_stays_linked(file, tmp_path):
     (tmp_path / "dotfile").write_text(SAMPLE)
     (tmp_path / "config.toml").symlink_to("dotfile")
-    with file.editing() as document:
-        document["fleet"]["retire"] = "auto"
+    file.edit(lambda document: document["fleet"].update(retire="auto"))
     assert 'retire = "auto"' in (tmp_path / "dotfile").read_text()
 
 

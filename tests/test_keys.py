@@ -58,7 +58,7 @@ def files_with(text, folder):
 async def test_a_secret_service_keeps_the_key_out_of_files_and_apart_per_home(tmp_path, bare_env, secret_service):
     env, home = bare_env | secret_service, str(tmp_path / "home")
     await keys.store_key("a", "fake-key-from-before-the-keyring", home, bare_env)
-    assert await keys.store_key("a", CANARY + "\r\n", home, env) is None
+    assert await keys.store_key("a", CANARY + "\r\n", home, env) == []
     assert files_with("fake-key", tmp_path) == []
     with pytest.raises(SubClaudeError, match="no keyring can be reached"):
         await keys.resolve_key("a", STORED, home, bare_env)
@@ -69,15 +69,15 @@ async def test_a_secret_service_keeps_the_key_out_of_files_and_apart_per_home(tm
 
     await keys.store_key("a", "fake-key-new", home, env)
     assert await keys.resolve_key("a", STORED, home, env) == "fake-key-new"
-    assert await keys.delete_key("a", home, env) is None
-    with pytest.raises(SubClaudeError, match="sub-claude profile login a"):
+    assert await keys.delete_key("a", home, env) == []
+    with pytest.raises(SubClaudeError, match="sub-claude profile set a --key-stdin"):
         await keys.resolve_key("a", STORED, home, env)
 
 
 @pytest.mark.parametrize("chosen", [{}, {"PYTHON_KEYRING_BACKEND": "keyring.backends.null.Keyring"}])
 async def test_without_a_keyring_the_key_is_in_a_private_file_and_the_user_is_told(tmp_path, bare_env, chosen):
     env = bare_env | chosen
-    note = await keys.store_key("a", CANARY, str(tmp_path), env)
+    [note] = await keys.store_key("a", CANARY, str(tmp_path), env)
     [file] = files_with(CANARY, tmp_path)
     assert str(file) in note
     assert (stat.S_IMODE(file.stat().st_mode), stat.S_IMODE(file.parent.stat().st_mode)) == (0o600, 0o700)
@@ -88,7 +88,7 @@ async def test_without_a_keyring_the_key_is_in_a_private_file_and_the_user_is_to
 
 async def test_a_failing_keyring_is_no_reason_to_write_a_file(tmp_path, bare_env):
     env = bare_env | {"PYTHON_KEYRING_BACKEND": "no_such_module.Keyring"}
-    with pytest.raises(SubClaudeError, match=r"The keyring failed .*no_such_module"):
+    with pytest.raises(SubClaudeError, match=r"the keyring failed .*no_such_module"):
         await keys.store_key("a", CANARY, str(tmp_path), env)
     assert files_with(CANARY, tmp_path) == []
 

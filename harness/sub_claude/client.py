@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 # These are asked again of a new daemon when one dies. A prompt carries a key, so that it still makes one turn.
 _REPEATABLE = {"start", "followup", "wait", "result", "capture", "status", "list", "pool_status", "pool_list"}
+_REPEATABLE |= {"profile_list", "fleet_show"}
 _ATTEMPTS = 5
 
 

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
+from sub_claude.core.config import Profile, Rule
 from sub_claude.core.job import Options, Prompt
 
 Verbosity = Literal["response", "conversation", "full", "raw"]
@@ -174,6 +175,58 @@ class PoolDestroy(Message, kw_only=True):
 
 class PoolGc(Message, kw_only=True):
     pass
+
+
+class ProfileList(Message, kw_only=True):
+    name: str | None = None
+
+
+class AboutProfile(Message, kw_only=True):
+    name: str
+
+
+class ProfileAdd(AboutProfile, kw_only=True):
+    profile: Profile = Profile()  # With the keys of config.toml. Without `config-dir`, one is made.
+    key: str | None = None  # An API key to store.
+    dry_run: bool = False
+
+
+class ProfileSet(AboutProfile, kw_only=True):
+    profile: Profile = Profile()  # Only what changes.
+    unset: list[str] = []  # Keys of config.toml, or "env.NAME".
+    key: str | None = None
+
+
+class ProfileRemove(AboutProfile, kw_only=True):
+    dry_run: bool = False
+
+
+class ProfileLogin(AboutProfile, kw_only=True):
+    """The user has mended the profile: it has a new sign-in, key or balance."""
+
+    account_before: tuple[str, str] | None = None  # As `ProfileLaunch` gave it.
+
+
+class ProfileLaunch(AboutProfile, kw_only=True):
+    """How the caller can run `claude` on a profile. Its settings and key are written to the caller's `folder`."""
+
+    folder: str
+    settings: dict[str, Any] = {}
+
+
+class ProfileImport(Message, kw_only=True):
+    pass
+
+
+class FleetShow(Message, kw_only=True):
+    pass
+
+
+class FleetSet(Message, kw_only=True):
+    settings: dict[str, Any] = {}  # By their keys in config.toml. None restores the default.
+    rule: Rule | None = None  # Replaces the rule for its tag or directory; with no profiles, removes it.
+    add_guidance: str | None = None
+    remove_guidance: Size | None = None  # Counting from 1.
 
 
 class DaemonStatus(Message, kw_only=True):

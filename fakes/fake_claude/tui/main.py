@@ -29,8 +29,9 @@ def main() -> int:
 
 
 def _run(argv: list[str]) -> int:
-    is_auth = argv[:1] == ["auth"]
-    arguments = parse([] if is_auth else argv)
+    command_at = 2 if argv[:1] == ["--settings"] else 0
+    is_auth = argv[command_at : command_at + 1] == ["auth"]
+    arguments = parse(argv[:command_at] if is_auth else argv)
     switches = load_switches()
     if arguments.has("version") or arguments.has("help"):
         print(f"{switches.version} (Claude Code)" if arguments.has("version") else USAGE)
@@ -42,7 +43,7 @@ def _run(argv: list[str]) -> int:
     if is_auth:
         from fake_claude.tui.account import auth_command
 
-        return auth_command(config, argv[1:])
+        return auth_command(config, argv[command_at + 1 :])
     if switches.crash_at_start:
         raise Refusal(switches.crash_at_start)
     if config.permission_mode == "bypassPermissions" and os.getuid() == 0 and config.env.get("IS_SANDBOX") != "1":

@@ -3,7 +3,7 @@
 import os
 import shlex
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from sub_claude.claude.folders import project_root
@@ -127,8 +127,13 @@ def _user_settings(env: Mapping[str, str]) -> str:
 
 
 def _merged(paths: list[str]) -> dict[str, Any]:
+    return merge_settings(map(_JSON.get, paths))
+
+
+def merge_settings(layers: Iterable[dict[str, Any]]) -> dict[str, Any]:
+    """Later layers win."""
     merged: dict[str, Any] = {}
-    for settings in map(_JSON.get, paths):
+    for settings in layers:
         deeper = {key: _joined(table(merged, key), table(settings, key)) for key in ("permissions", "env")}
         merged |= settings | {key: value for key, value in deeper.items() if key in settings}
     return merged

@@ -5,7 +5,7 @@ import json
 import os
 import time
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from sub_claude.errors import SubClaudeError
 from sub_claude.user_files import ParsedFiles, json_object_or_empty, read_json_object, save_private, table
@@ -19,6 +19,19 @@ _STATES = ParsedFiles[State](json_object_or_empty, {})
 def read_state(path: str) -> State:
     """Empty if it cannot be read. The result is shared: do not alter it."""
     return _STATES.get(path)
+
+
+class Account(NamedTuple):
+    """One person can have a quota in each of several organisations."""
+
+    email: str
+    organization: str
+
+
+def signed_in_account(path: str) -> Account | None:
+    account = table(read_state(path), "oauthAccount")
+    email = account.get("emailAddress")
+    return Account(str(email), str(account.get("organizationUuid", ""))) if email else None
 
 
 def project_of(state: State, folder: str) -> State:
@@ -35,8 +48,8 @@ def update_state(path: str, updated: Callable[[State], State]) -> None:
         except FileNotFoundError:
             state = {}
         except ValueError as error:
-            advice = f"Restore it from {os.path.join(os.path.dirname(path), 'backups')}, or delete it."
-            raise SubClaudeError("config", f"{path} is damaged ({error}). {advice}") from None
+            advice = f"restore it from {os.path.join(os.path.dirname(path), 'backups')}, or delete it"
+            raise SubClaudeError("config", f"{path} is damaged ({error}); {advice}") from None
         save_private(path, json.dumps(updated(state), indent=2))
 
 
@@ -50,7 +63,7 @@ def _locked(path: str) -> Iterator[None]:
             os.mkdir(lock)
             break
         if time.monotonic() > deadline:
-            raise SubClaudeError("config", f"{lock} stays locked. Remove it if no Claude Code runs on this profile.")
+            raise SubClaudeError("config", f"{lock} stays locked; remove it if no Claude Code runs on this profile")
         with contextlib.suppress(FileNotFoundError):
             if time.time() - os.stat(lock).st_mtime > _ABANDONED_AFTER:
                 os.rmdir(lock)

@@ -14,13 +14,14 @@ EVERYWHERE = (
 )
 
 _MODES = one_of("plan", "dontAsk", "manual", "default", "acceptEdits", "auto", "bypassPermissions")
+_EFFORTS = one_of("low", "medium", "high", "xhigh", "max")
 _ON_LIMIT = Option(
     "--on-limit wait|fail", "out of quota: wait however long, or give up at once", one_of("wait", "fail")
 )
 JOB_OPTIONS = (
     Option("--name NAME", "a name to use in place of the id"),
     Option("--model MODEL", "Claude Code's --model"),
-    Option("--effort LEVEL", "low, medium, high, xhigh or max", one_of("low", "medium", "high", "xhigh", "max")),
+    Option("--effort LEVEL", "low, medium, high, xhigh or max", _EFFORTS),
     Option("--permission-mode MODE", "default: the one in your settings, else acceptEdits", _MODES),
     Option("--allowed-tools TOOLS", "tools to run without asking, such as 'Bash(git *),Edit'"),
     Option("--tools TOOLS", "the only built-in tools to offer"),
@@ -49,6 +50,20 @@ _PROMPTING = (
 _REQUEST = Option("--request ID", "only if this is still the request")
 _TREE = Option("--tree", "also the jobs that those started")
 _WHOLE_POOL = Option("--all", "every job of this project's pool")
+_KEY_STDIN = Option("--key-stdin", "read the API key from stdin, and store it in the keyring")
+_PROFILE_OPTIONS = (
+    Option("--base-url URL", "an endpoint that speaks the Messages API"),
+    _KEY_STDIN,
+    Option("--key-env VAR", "take the key from this variable of each job's caller"),
+    Option("--key-command CMD", "take the key from the first line that this shell command prints"),
+    Option("--model MODEL", "the model of its jobs"),
+    Option("--effort LEVEL", "the effort of its jobs", _EFFORTS),
+    Option("--permission-mode MODE", "the permission mode of its jobs", _MODES),
+    Option("--allowed-tools TOOLS", "tools that its jobs run without asking"),
+    Option("--tools TOOLS", "the only built-in tools that its jobs get"),
+    Option("--max-jobs N", "run at most N jobs at once", positive),
+    Option("--env NAME=VALUE", "a variable for its slots; repeatable", assignment, many=True),
+)
 
 _COMMANDS = (
     Command("start", "[PROMPT...]", "start a job and print its id", "jobs:start", *_PROMPTING),
@@ -162,8 +177,61 @@ _COMMANDS = (
         "pool destroy", "[POOL]", "stop a pool and forget its jobs", "pools:destroy", Option("--all", "every pool")
     ),
     Command("pool gc", "", "forget other projects' stopped pools, and their jobs", "pools:collect"),
+    Command(
+        "profile add",
+        "NAME",
+        "add an account, or an API endpoint",
+        "profiles:add",
+        Option("--config-dir DIR", "use this existing Claude Code config dir, and make none"),
+        Option("--api", "an API endpoint; its key is asked for, unless a --key option is given"),
+        *_PROFILE_OPTIONS,
+    ),
+    Command("profile list", "", "show each profile's usage, its age and the reset time", "profile_table:list_profiles"),
+    Command(
+        "profile set",
+        "NAME",
+        "change a profile",
+        "profiles:change",
+        *_PROFILE_OPTIONS,
+        Option("--unset KEY", "remove a setting, such as model or env.NAME; repeatable", many=True),
+    ),
+    Command(
+        "profile remove",
+        "NAME",
+        "remove a profile, and its config dir if we made it",
+        "profiles:remove",
+        Option("-y --yes", "do not ask"),
+    ),
+    Command(
+        "profile login",
+        "NAME",
+        "sign a profile in or renew its key, and let it take jobs again",
+        "profiles:login",
+        _KEY_STDIN,
+        Option("--console", "sign in to the Anthropic Console, not to a subscription"),
+        Option("--sso", "sign in with SSO"),
+    ),
+    Command(
+        "profile main",
+        "[NAME]",
+        "name the orchestrator's own profile, which gets no job unless named",
+        "profiles:main",
+        Option("--none", "have no main profile"),
+    ),
+    Command("profile run", "NAME [ARGS...]", "run plain claude on a profile", "profiles:run", verbatim=True),
+    Command("profile import", "", "add the accounts in ~/.clausona/ and ~/.claude-<name>", "profiles:import_profiles"),
+    Command("fleet show", "", "show the workers, limits and rules", "fleet_settings:show"),
+    Command(
+        "fleet set",
+        "KEY [VALUE...]",
+        "set workers, main, max-usage, retire, handover, max-processes or keep-days; add a rule or guidance",
+        "fleet_settings:change",
+        Option("--tag TAG", "with `rule A[,B...]`: jobs with this tag run only on those profiles"),
+        Option("--directory DIR", "with `rule A[,B...]`: so do jobs in or below DIR", into="in_directory"),
+        Option("--remove", "restore KEY's default, or remove a rule, or `guidance NUMBER`"),
+    ),
     Command("daemon status", "", "show whether the daemon runs", "system:daemon_status"),
     Command("daemon stop", "", "stop the daemon; queued jobs wait for the next", "system:daemon_stop"),
 )
 COMMANDS = {command.name: command for command in _COMMANDS}
-ALIASES = {"ls": "list", "pool ls": "pool list"}
+ALIASES = {"ls": "list", "pool ls": "pool list", "profile ls": "profile list"}

@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 
 from sub_claude.claude.accounts import SECRET_VARIABLES, user_home
-from sub_claude.core.config import Profile
+from sub_claude.core.config import Config, Profile
 from sub_claude.errors import SubClaudeError
 from sub_claude.fleet.config_file import checked_profile
 from sub_claude.user_files import json_object_or_empty, read_json_object, table
@@ -61,7 +61,7 @@ def find(env: Mapping[str, str]) -> Found:
         try:
             _add_entry(found, identifier, entry, home)
         except ValueError as error:
-            found.notes.append(f"Skipped {identifier!r}: {error}.")
+            found.notes.append(f"skipped {identifier!r}: {error}")
     # A skipped entry's directory must not come back as a subscription.
     listed = {os.path.realpath(str(table(entries, identifier).get("configDir"))) for identifier in entries}
     for directory in sorted(glob.glob(os.path.join(glob.escape(home), ".claude-*"))):
@@ -69,11 +69,34 @@ def find(env: Mapping[str, str]) -> Found:
             try:
                 _add(found, os.path.basename(directory).removeprefix(".claude-"), Profile(config_dir=directory))
             except ValueError as error:
-                found.notes.append(f"Skipped {directory!r}: {error}.")
+                found.notes.append(f"skipped {directory!r}: {error}")
     _add_fleet(found, folder)
     if os.path.exists(routes := os.path.join(folder, "routes.json")):
-        found.notes.append(f"The routes in {routes} were not imported. See `sub-claude fleet set --help` for rules.")
+        found.notes.append(f"the routes in {routes} were not imported; see `sub-claude fleet set --help` for rules")
     return found
+
+
+def leave_out_known(found: Found, config: Config) -> None:
+    """Importing again changes no profile, and makes no worker of one that only has the same name."""
+
+    def identity(profile: Profile) -> tuple[str | None, str | None]:
+        return profile.config_dir and os.path.realpath(profile.config_dir), profile.base_url
+
+    known = {identity(profile): name for name, profile in config.profiles.items()}
+    taken = {name.lower() for name in config.profiles}
+    ours: dict[str, str] = {}
+    for name, profile in list(found.profiles.items()):
+        if identity(profile) in known:
+            ours[name] = known[identity(profile)]
+            found.notes.append(f"skipped {name!r}: it is already profile {ours[name]}")
+            del found.profiles[name]
+        elif name.lower() in taken:
+            found.notes.append(f"skipped {name!r}: another profile has that name")
+            del found.profiles[name]
+        else:
+            ours[name] = name
+    if workers := [ours[name] for name in found.fleet.pop("workers", []) if name in ours]:
+        found.fleet["workers"] = workers
 
 
 def _read(path: str) -> dict[str, Any]:
@@ -82,7 +105,7 @@ def _read(path: str) -> dict[str, Any]:
     except FileNotFoundError:
         return {}
     except (OSError, ValueError) as error:
-        raise SubClaudeError("config", f"Cannot read {path}: {error}. Nothing was imported.") from None
+        raise SubClaudeError("config", f"cannot read {path}: {error}; nothing was imported") from None
 
 
 def _add(found: Found, name: str, profile: Profile) -> None:
@@ -123,9 +146,9 @@ def _add_entry(found: Found, identifier: str, raw: Any, home: str) -> None:
     if key and isinstance(key, str):
         found.keys[name] = key
     elif key is not None:
-        found.notes.append(f"No key was found for {name}. Store one: sub-claude profile login {name}")
+        found.notes.append(f"no key was found for {name}; store one with `sub-claude profile login {name}`")
     if secrets:
-        found.notes.append(f"Profile {name} sets {', '.join(secrets)}, which config.toml now holds as plain text.")
+        found.notes.append(f"profile {name} sets {', '.join(secrets)}, which config.toml now holds as plain text")
 
 
 def _add_fleet(found: Found, folder: str) -> None:
@@ -135,7 +158,7 @@ def _add_fleet(found: Found, folder: str) -> None:
     try:
         fleet = msgspec.convert(_read(path), _Fleet)
     except msgspec.ValidationError as error:
-        found.notes.append(f"Skipped {path}: {error}.")
+        found.notes.append(f"skipped {path}: {error}")
         return
     names = {name.lower(): name for name in found.profiles}
     workers = [names.get(worker.lower().removeprefix("claude:")) for worker in fleet.workers]
@@ -147,7 +170,7 @@ def _add_fleet(found: Found, folder: str) -> None:
     }
     found.fleet = {key: value for key, value in settings.items() if value}
     if fleet.routing:
-        found.notes.append("Routing rules in plain words are shown to the orchestrator as guidance, and not enforced.")
+        found.notes.append("routing rules in plain words are shown to the orchestrator as guidance, and not enforced")
     if mode := fleet.permissions.get("claude"):
-        advice = "Give it to a profile with `sub-claude profile set NAME --permission-mode MODE`."
-        found.notes.append(f"The workers' permission mode {mode!r} was not imported. {advice}")
+        advice = "give it to a profile with `sub-claude profile set NAME --permission-mode MODE`"
+        found.notes.append(f"the workers' permission mode {mode!r} was not imported; {advice}")

@@ -60,7 +60,7 @@ def prepare(profile: Profile, home: str, env: Mapping[str, str], cwd: str) -> No
             others = _states(ConfigFile(home).read(), env)
             update_state(state_file(directory, env), lambda own: _brought_up_to_date(own, first, others, cwd))
     except OSError as error:
-        raise SubClaudeError("config", f"Cannot prepare {error.filename or directory}: {error.strerror}.") from None
+        raise SubClaudeError("config", f"cannot prepare {error.filename or directory}: {error.strerror}") from None
 
 
 def remove(config_dir: str | None, home: str) -> None:

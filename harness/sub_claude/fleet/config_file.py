@@ -1,21 +1,23 @@
 """config.toml: reading it, checking it, and changing it without disturbing what the user wrote."""
 
+import contextlib
 import os
 import re
 import tomllib
-from collections.abc import Iterator, MutableMapping
-from contextlib import contextmanager
-from typing import Any, TypeVar
+from collections.abc import Callable
+from typing import Any, TypeVar, get_args
 from urllib.parse import urlsplit
 
 import msgspec
 from msgspec.structs import replace
 
 from sub_claude.core.config import Config, Fleet, Profile, Rule
+from sub_claude.core.job import Effort, PermissionMode
 from sub_claude.errors import SubClaudeError
 from sub_claude.user_files import ParsedFiles, save_private
 
 T = TypeVar("T")
+Document = dict[str, Any]
 
 _PROFILE_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
 _VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
@@ -34,22 +36,76 @@ class ConfigFile:
         """The configuration as it is on disk now, with `~` expanded in its directories."""
         return _CONFIGS.get(self.path)
 
-    @contextmanager
-    def editing(self) -> Iterator[MutableMapping[str, Any]]:
-        """Yields the TOML document, and saves it if it is still valid. Do not await inside: edits would cross."""
-        import tomlkit
+    def preview(self, change: Callable[[Document], None]) -> Config:
+        """What `edit` would make of the configuration, or the error that it would raise."""
+        return self._changed(change)[2]
 
-        self.read()
-        document = tomlkit.parse(_read_text(self.path))
-        yield document
-        text = tomlkit.dumps(document)
+    def edit(self, change: Callable[[Document], None]) -> Config:
+        """`change` alters the file's content as plain dicts and lists. Comments and layout are kept."""
+        text, wanted, config = self._changed(change)
+        if wanted == tomllib.loads(text):
+            return config
+        edited = _rewritten(text, wanted, config)
+        if edited is None:
+            raise SubClaudeError("config", f"cannot make this change to {self.path} as it is laid out; edit it by hand")
         try:
-            parse_config(text)
-            save_private(self.path, text)
-        except ValueError as error:
-            raise SubClaudeError("usage", f"{error}. Nothing was changed.") from None
+            save_private(self.path, edited)
         except OSError as error:
-            raise SubClaudeError("config", f"Cannot write {self.path}: {error.strerror}.") from None
+            raise SubClaudeError("config", f"cannot write {self.path}: {error.strerror}") from None
+        return config
+
+    def _changed(self, change: Callable[[Document], None]) -> tuple[str, Document, Config]:
+        self.read()
+        text = _read_text(self.path)
+        change(wanted := tomllib.loads(text))
+        try:
+            msgspec.json.encode(wanted)  # Refuses text that is not UTF-8.
+            return text, wanted, check_config(wanted)
+        except Invalid as error:
+            raise SubClaudeError("usage", f"{error}; nothing was changed") from None
+
+
+def _rewritten(text: str, wanted: Document, meaning: Config) -> str | None:
+    """Among dotted keys tomlkit misplaces a new [table], so the result is checked, and inline tables come next."""
+    import tomlkit
+
+    def inline(value: Any) -> Any:
+        if isinstance(value, dict):
+            table = tomlkit.inline_table()
+            table.update({key: inline(item) for key, item in value.items()})
+            return table
+        if isinstance(value, list):
+            array = tomlkit.array()
+            array.extend(map(inline, value))
+            return array
+        return value
+
+    styles: list[Callable[[Any], Any]] = [lambda value: value, inline]
+    for style in styles:
+        with contextlib.suppress(ValueError, tomlkit.exceptions.TOMLKitError):
+            document = tomlkit.parse(text)
+            _apply(document, tomllib.loads(text), wanted, style)
+            if check_config(tomllib.loads(edited := tomlkit.dumps(document))) == meaning:
+                return edited
+    return None
+
+
+def _apply(target: Any, before: Document, after: Document, style: Callable[[Any], Any]) -> None:
+    """Touches only what differs, since a value that is replaced loses its comments."""
+    for key in before.keys() - after.keys():
+        del target[key]
+    for key, new in after.items():
+        old = before.get(key)
+        if isinstance(old, dict) and isinstance(new, dict) and old != new:
+            _apply(target[key], old, new, style)
+        elif isinstance(old, list) and isinstance(new, list) and (kept := [item for item in old if item in new]):
+            kept = kept if kept == new[: len(kept)] else []
+            for index in reversed([index for index, item in enumerate(old) if item not in kept]):
+                del target[key][index]
+            for item in new[len(kept) :]:
+                target[key].append(item)
+        elif old != new:
+            target[key] = style(new)
 
 
 def _read_text(path: str) -> str:
@@ -59,24 +115,24 @@ def _read_text(path: str) -> str:
     except FileNotFoundError:
         return ""
     except OSError as error:
-        raise SubClaudeError("config", f"Cannot read {path}: {error.strerror}.") from None
+        raise SubClaudeError("config", f"cannot read {path}: {error.strerror}") from None
     except UnicodeDecodeError:
-        raise SubClaudeError("config", f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+        raise SubClaudeError("config", f"{path} is not UTF-8 text; save it as UTF-8") from None
 
 
 def _load(path: str) -> Config:
     try:
-        return parse_config(_read_text(path))
+        return check_config(tomllib.loads(_read_text(path)))
     except ValueError as error:
-        raise SubClaudeError("config", f"{path}: {error}.") from None
+        raise SubClaudeError("config", f"{path}: {error}") from None
 
 
 _CONFIGS = ParsedFiles(_load, Config())
 
 
-def parse_config(text: str) -> Config:
-    """Raises ValueError, which names the line or the key."""
-    document = tomllib.loads(text)
+def check_config(document: Document) -> Config:
+    """Raises Invalid."""
+    document = dict(document)
     tables = _convert(document.pop("profiles", {}), dict[str, Any], "profiles")
     # One by one, since msgspec's errors leave out the keys of a dict.
     profiles = {name: checked_profile(name, _convert(tables[name], Profile, f"profiles.{name}")) for name in tables}
@@ -107,6 +163,9 @@ def checked_profile(name: str, profile: Profile) -> Profile:
         value = getattr(profile, field.name)
         if isinstance(value, str) and ("\0" in value or (not value.strip() and field.name != "tools")):
             raise Invalid(f"{key}.{field.encode_name}", "is empty or holds a NUL character")
+    for setting, choices in (("effort", get_args(Effort)), ("permission_mode", get_args(PermissionMode))):
+        if getattr(profile, setting) not in (None, *choices):
+            raise Invalid(f"{key}.{setting.replace('_', '-')}", f"must be one of {', '.join(choices)}")
     if profile.base_url is not None:
         _check_url(f"{key}.base-url", profile.base_url)
     elif profile.key_env or profile.key_command:
@@ -165,7 +224,10 @@ def _checked_fleet(fleet: Fleet, profiles: dict[str, Profile]) -> Fleet:
         if not rule.profiles:
             raise Invalid(f"{key}.profiles", "names no profile")
         check_names(f"{key}.profiles", rule.profiles)
-        return replace(rule, directory=_absolute(f"{key}.directory", rule.directory)) if rule.directory else rule
+        if not rule.directory:
+            return rule
+        # A job's directory has its links resolved, so a rule's must too, or it would silently bind nothing.
+        return replace(rule, directory=os.path.realpath(_absolute(f"{key}.directory", rule.directory)))
 
     check_names("fleet.main", [] if fleet.main is None else [fleet.main])
     check_names("fleet.workers", fleet.workers)

@@ -30,8 +30,8 @@ async def resolve_key(name: str, profile: Profile, home: str, env: Mapping[str, 
     """The key of an API profile, for a caller whose environment is `env`."""
     if profile.key_env:
         if not env.get(profile.key_env):
-            problem = f"Profile {name} takes its key from ${profile.key_env}, which is not set here."
-            raise SubClaudeError("config", f"{problem} Export it, or store a key: {_store_command(name)}")
+            problem = f"profile {name} takes its key from ${profile.key_env}, which is not set here"
+            raise SubClaudeError("config", f"{problem}; export it, or store a key with {_store_command(name)}")
         return checked_key(env[profile.key_env], f"${profile.key_env}")
     if profile.key_command:
         return await _run_key_command(name, profile.key_command, env)
@@ -39,23 +39,23 @@ async def resolve_key(name: str, profile: Profile, home: str, env: Mapping[str, 
         return _read_key_file(name, home) or await _read_keyring(name, home, env)
 
 
-async def store_key(name: str, key: str, home: str, env: Mapping[str, str]) -> str | None:
+async def store_key(name: str, key: str, home: str, env: Mapping[str, str]) -> list[str]:
     """Returns a note for the user if there is no keyring, and the key had to go into a file."""
-    key, path = checked_key(key, "The input"), _key_file(name, home)
+    key, path = checked_key(key, "the input"), _key_file(name, home)
     async with _locks[home, name]:
         _from_keyring.pop((home, name), None)
         if (await _ask_keyring("set", name, home, env, key))["backend"]:
             _remove(path)
-            return None
+            return []
         try:
             save_private(path, key + "\n")
             os.chmod(os.path.dirname(path), 0o700)
         except OSError as error:
-            raise SubClaudeError("config", f"Cannot write {path}: {error.strerror}.") from None
-        return f"No keyring is available here, so the key is in {path}, unencrypted and readable only by you."
+            raise SubClaudeError("config", f"cannot write {path}: {error.strerror}") from None
+        return [f"no keyring is available here, so the key is in {path}, unencrypted and readable only by you"]
 
 
-async def delete_key(name: str, home: str, env: Mapping[str, str]) -> str | None:
+async def delete_key(name: str, home: str, env: Mapping[str, str]) -> list[str]:
     """Returns a note for the user if the key may be left in a keyring that cannot be reached."""
     async with _locks[home, name]:
         _from_keyring.pop((home, name), None)
@@ -63,22 +63,22 @@ async def delete_key(name: str, home: str, env: Mapping[str, str]) -> str | None
         with contextlib.suppress(SubClaudeError):
             deleted |= (await _ask_keyring("delete", name, home, env))["backend"]
     if deleted:
-        return None
-    return f"The keyring cannot be reached from here. If it has {name!r} under {_service(home)!r}, delete that by hand."
+        return []
+    return [f"the keyring cannot be reached from here; if it has {name!r} under {_service(home)!r}, delete that"]
 
 
 def checked_key(text: str, source: str) -> str:
     key = text.strip()
     if not key:
-        raise SubClaudeError("config", f"{source} holds no key.")
+        raise SubClaudeError("config", f"{source} holds no key")
     if len(key) > LONGEST_KEY or not re.fullmatch(r"[!-~]+", key):
         rule = f"one is a single word of up to {LONGEST_KEY} ASCII characters"
-        raise SubClaudeError("config", f"{source} is not an API key: {rule}.")
+        raise SubClaudeError("config", f"{source} is not an API key: {rule}")
     return key
 
 
 def _store_command(name: str) -> str:
-    return f"sub-claude profile login {name}"
+    return f"`sub-claude profile set {name} --key-stdin`"
 
 
 def _key_file(name: str, home: str) -> str:
@@ -105,7 +105,7 @@ def _read_key_file(name: str, home: str) -> str | None:
     except FileNotFoundError:
         return None
     except OSError as error:
-        raise SubClaudeError("config", f"Cannot read {path}: {error.strerror}.") from None
+        raise SubClaudeError("config", f"cannot read {path}: {error.strerror}") from None
 
 
 async def _read_keyring(name: str, home: str, env: Mapping[str, str]) -> str:
@@ -113,7 +113,7 @@ async def _read_keyring(name: str, home: str, env: Mapping[str, str]) -> str:
         reply = await _ask_keyring("get", name, home, env)
         if not reply.get("key"):
             cause = "none is stored" if reply["backend"] else "no keyring can be reached from here"
-            raise SubClaudeError("config", f"Profile {name} has no key: {cause}. Store one: {_store_command(name)}")
+            raise SubClaudeError("config", f"profile {name} has no key: {cause}; store one with {_store_command(name)}")
         _from_keyring[home, name] = reply["key"]
     return _from_keyring[home, name]
 
@@ -129,22 +129,22 @@ async def _ask_keyring(action: str, name: str, home: str, env: Mapping[str, str]
         reply = {"error": f"no answer in {TIME_LIMIT} s"}
     if "error" in reply:
         cause = reply["error"].replace(key, "<key>") if key else reply["error"]
-        advice = "Unlock it, or give the profile --key-env or --key-command."
-        raise SubClaudeError("config", f"The keyring failed for profile {name} ({cause}). {advice}")
+        advice = "unlock it, or give the profile --key-env or --key-command"
+        raise SubClaudeError("config", f"the keyring failed for profile {name} ({cause}); {advice}")
     return reply
 
 
 async def _run_key_command(name: str, command: str, env: Mapping[str, str]) -> str:
     # Errors reach the store and the log, so they quote neither the command nor its output.
-    source = f"The key-command of profile {name}"
-    advice = f"Try it in a terminal, or change it: sub-claude profile set {name} --key-command CMD"
+    source = f"the key-command of profile {name}"
+    advice = f"try it in a terminal, or change it with `sub-claude profile set {name} --key-command CMD`"
     try:
         status, line = await _first_line(["/bin/sh", "-c", command], env)
     except trio.TooSlowError:
-        raise SubClaudeError("config", f"{source} did not end in {TIME_LIMIT} s. {advice}") from None
+        raise SubClaudeError("config", f"{source} did not end in {TIME_LIMIT} s; {advice}") from None
     if status:
-        raise SubClaudeError("config", f"{source} ended with status {status}. {advice}")
-    return checked_key(line, f"The first line from the key-command of profile {name}")
+        raise SubClaudeError("config", f"{source} ended with status {status}; {advice}")
+    return checked_key(line, f"the first line from the key-command of profile {name}")
 
 
 async def _first_line(argv: list[str], env: Mapping[str, str], stdin: bytes = b"") -> tuple[int, str]:
