@@ -19,9 +19,14 @@ _DAEMON_VARIABLES = ("HOME", "PATH", "LANG", "LC_ALL", "TZ", "TMPDIR", "PYTHONPA
 
 
 def find_daemon(env: Mapping[str, str]) -> Connection | None:
+    return connect_to(paths.socket_link(paths.state_dir(env)))
+
+
+def connect_to(link: str) -> Connection | None:
+    """To the socket that a symbolic link names, if a process of ours listens there."""
     socket = _socket.socket(_socket.AF_UNIX)
     try:
-        path = os.readlink(paths.socket_link(paths.state_dir(env)))
+        path = os.readlink(link)
         if os.stat(path).st_uid == os.getuid():  # Our environment goes to whoever listens there.
             socket.connect(path)
             return Connection(socket)
@@ -29,7 +34,7 @@ def find_daemon(env: Mapping[str, str]) -> Connection | None:
         pass
     except OSError as error:
         socket.close()
-        raise SubClaudeError("daemon", f"cannot reach the daemon in {paths.state_dir(env)}: {error}") from error
+        raise SubClaudeError("daemon", f"cannot reach the daemon in {os.path.dirname(link)}: {error}") from error
     socket.close()
     return None
 

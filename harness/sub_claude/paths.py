@@ -18,6 +18,10 @@ def state_dir(env: Mapping[str, str]) -> str:
     return os.path.abspath(env.get("SUB_CLAUDE_STATE_DIR") or os.path.join(home_dir(env), "state"))
 
 
+def hosts_file(env: Mapping[str, str]) -> str:
+    return os.path.join(home_dir(env), "hosts.json")
+
+
 def socket_link(state: str) -> str:
     """A symbolic link that names the socket, whose own path has to stay short."""
     return os.path.join(state, "socket")

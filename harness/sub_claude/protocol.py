@@ -51,6 +51,21 @@ class Followup(Start, kw_only=True):
     queue: bool = False
 
 
+class Delegate(Start, kw_only=True):
+    """The next turn of the worker's conversation in this directory. Any option but tags makes it a job of its own."""
+
+    worker: str = "auto"
+    fresh: bool = False
+
+
+class ResetConversations(Message, kw_only=True):
+    worker: str
+
+
+class Overview(Message, kw_only=True):
+    follow: bool = False
+
+
 class Wait(Message, kw_only=True):
     job: str | None = None  # None: the next job to end whose result nobody has been given.
     turn: int | None = None
@@ -61,6 +76,28 @@ class Wait(Message, kw_only=True):
     on_limit: Literal["wait", "fail"] | None = None
     usage: bool = False  # Also wait for the turn's tokens and cost, which Claude Code reports a moment later.
     key: str | None = None
+    peek: bool = False  # Leave the result unread, for a client that will send `MarkRead` once it has it.
+
+
+class MarkRead(AboutJob, kw_only=True):
+    turn: int
+
+
+class Watch(Message, kw_only=True):
+    """Items say what a bare wait would find, at once and at each change: ready, running, stuck or empty."""
+
+    scope: Scope = "own"
+    on_limit: Literal["wait", "fail"] | None = None
+
+
+class Room(Message, kw_only=True):
+    """Whether a job with these options could run here, and how many slots are free for it."""
+
+    options: Options = Options()
+
+
+class Whoami(Message, kw_only=True):
+    pass
 
 
 class Result(AboutJob, kw_only=True):

@@ -34,6 +34,21 @@ def dumps(value: object) -> str:
     return "".join(_write(value, 0))
 
 
+def loads(text: str) -> Any:
+    try:
+        value, end = _scan(text, 0)
+        if end == len(text):
+            return value
+    except (StopIteration, SystemError, ValueError, RecursionError):
+        pass
+    import json  # Only to say what is wrong, which the scanner cannot without it.
+
+    try:
+        return json.loads(text)
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+
+
 class Connection:
     """Frames over a connected stream socket."""
 
@@ -46,6 +61,16 @@ class Connection:
 
     def close(self) -> None:
         self._socket.close()
+
+    def interrupt(self) -> None:
+        """Makes a `receive` in another thread fail."""
+        try:  # noqa: SIM105  # contextlib is slow to import.
+            self._socket.shutdown(_socket.SHUT_RDWR)
+        except OSError:
+            pass
+
+    def set_timeout(self, seconds: float | None) -> None:
+        self._socket.settimeout(seconds)
 
     def send(self, frame: dict[str, Any]) -> None:
         self._socket.sendall(dumps(frame).encode() + b"\n")

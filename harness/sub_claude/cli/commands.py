@@ -6,6 +6,7 @@ LEVEL = one_of("response", "conversation", "full", "raw")
 
 EVERYWHERE = (
     Option("-C DIR", "act as if started in DIR", into="directory"),
+    Option("--host NAME", "act on another machine, where -C then names a directory; or auto, or local"),
     Option("-v --verbosity LEVEL", "response, conversation, full or raw (the default)", LEVEL),
     Option("--terminal", "the same as -v raw"),
     Option("--json", "print JSON: one object, or one a line"),
@@ -141,6 +142,11 @@ _COMMANDS = (
         Option("-l --list", "list the scripts"),
         verbatim=True,
     ),
+    Command("top", "", "watch pools, jobs and profiles live, and attach to a job", "top:top"),
+    Command("doctor", "", "check the set-up, and say how to mend it; spends no quota", "doctor:doctor"),
+    Command("mcp", "", "serve MCP on stdin and stdout", "integration:serve"),
+    Command("install", "", "put the MCP server and the skill into Claude Code", "integration:install"),
+    Command("uninstall", "", "take them out again", "integration:uninstall"),
     Command(
         "events",
         "",
@@ -230,8 +236,19 @@ _COMMANDS = (
         Option("--directory DIR", "with `rule A[,B...]`: so do jobs in or below DIR", into="in_directory"),
         Option("--remove", "restore KEY's default, or remove a rule, or `guidance NUMBER`"),
     ),
+    Command(
+        "host add",
+        "NAME [DESTINATION]",
+        "add a machine that `ssh DESTINATION` reaches, or change one",
+        "hosts:add",
+        Option("--bin PATH", "sub-claude there, if it is not on PATH or in ~/.local/bin"),
+        Option("--map HERE=THERE", "where a project is on that machine; repeatable", assignment, many=True),
+    ),
+    Command("host list", "", "show each host's state, version, free slots and profiles", "hosts:list_hosts"),
+    Command("host remove", "NAME", "forget a host; its jobs stay there", "hosts:remove"),
+    Command("host relay", "[PAYLOAD]", "what ssh runs at the far end; not for you to run", "hosts:relay"),
     Command("daemon status", "", "show whether the daemon runs", "system:daemon_status"),
     Command("daemon stop", "", "stop the daemon; queued jobs wait for the next", "system:daemon_stop"),
 )
 COMMANDS = {command.name: command for command in _COMMANDS}
-ALIASES = {"ls": "list", "pool ls": "pool list", "profile ls": "profile list"}
+ALIASES = {"ls": "list", "pool ls": "pool list", "host ls": "host list", "profile ls": "profile list"}

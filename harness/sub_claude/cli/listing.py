@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from sub_claude.cli import output
+from sub_claude.client import LOCAL
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -14,6 +15,8 @@ if TYPE_CHECKING:
 
 def summary(job: Job) -> str:
     labels = "".join(f"   [{key}: {output.one_line(job[key])}]" for key in ("name", "profile") if job.get(key))
+    if job.get("host", LOCAL) != LOCAL:
+        labels += f"   [host: {job['host']}]"
     return f"{job['id']}   {job['state']}   {output.one_line(job['prompt'])}{labels}"
 
 

@@ -9,6 +9,7 @@ import sys
 import threading
 
 from sub_claude.cli import outcomes, output, prompts
+from sub_claude.client import AUTO
 from sub_claude.core.limits import POOL_SIZE, PROMPT_BYTES
 from sub_claude.errors import EXIT_FAILED, SubClaudeError
 
@@ -47,6 +48,8 @@ class _Mapper:
 
     def _default_width(self) -> int:
         """Twice the pool, so that a slot which comes free always finds a job queued."""
+        if self._client.host == AUTO:
+            return 2 * sum(int(room["size"]) for room in self._client.rooms(**self._options))
         try:
             return 2 * int(self._client.call("pool_status")["size"])
         except SubClaudeError as error:

@@ -8,6 +8,7 @@ from typing import Any
 import trio
 
 from sub_claude import protocol
+from sub_claude.changes import Signal
 from sub_claude.claude.turn import TurnTracker
 from sub_claude.core import quota
 from sub_claude.core.job import Job
@@ -54,7 +55,7 @@ async def wait(call: Call, request: protocol.Wait) -> object:
                 await follower.catch_up()
             if is_over():
                 break
-    return await _outcome(call, job, request.turn, request.verbosity, request.usage)
+    return await _outcome(call, job, request.turn, request.verbosity, request.usage, request.peek)
 
 
 class _Follower:
@@ -89,28 +90,40 @@ def _needs_attention(job: Job, request: protocol.Wait) -> bool:
     return on_limit == "fail" or (on_limit is None and not quota.is_worth_waiting_for(job.limit, time.time()))
 
 
+def news_signal(call: Call, request: protocol.Wait) -> Signal:
+    """Tells of each change that a bare wait may care about."""
+    if request.scope != "own":
+        call.require_user("take other callers' results")
+    return call.daemon.ledger.signal(call.caller if request.scope == "own" else EVERYONE)
+
+
+def next_up(call: Call, request: protocol.Wait) -> tuple[str, Job | None]:
+    """How things stand for a bare wait (ready, running, stuck or empty), and the job that it would give now."""
+    ledger, is_own = call.daemon.ledger, request.scope == "own"
+    mine, values = ("caller = ? AND", [call.caller]) if is_own else ("", [])
+    if unread := ledger.where(f"{mine} unread ORDER BY updated_at LIMIT 1", *values):
+        return "ready", unread[0]
+    active = [job for job in ledger.active.values() if not is_own or job.caller == call.caller]
+    stuck = [job for job in active if _needs_attention(job, request)]
+    if unseen := [job for job in stuck if job.request and job.request.id != job.shown_request]:
+        return "ready", unseen[0]
+    if len(stuck) < len(active):
+        return "running", None
+    # One that was shown before comes up again only when nothing else can, since waiting would then never end.
+    return ("stuck", stuck[0]) if stuck else ("empty", None)
+
+
 async def _next_to_end(call: Call, request: protocol.Wait, timeout: float) -> Job:
-    ledger = call.daemon.ledger
     if request.key and request.key in _given:
         return call.find(_given[request.key])
-    is_own = request.scope == "own"
-    if not is_own:
-        call.require_user("take other callers' results")
     found: list[Job] = []
 
     def look() -> bool:
-        mine, values = ("caller = ? AND", [call.caller]) if is_own else ("", [])
-        found[:] = ledger.where(f"{mine} unread ORDER BY updated_at LIMIT 1", *values)
-        if found:
-            return True
-        active = [job for job in ledger.active.values() if not is_own or job.caller == call.caller]
-        stuck = [job for job in active if _needs_attention(job, request)]
-        unseen = [job for job in stuck if job.request and job.request.id != job.shown_request]
-        # One that was shown before comes up again only when nothing else can, since waiting would then never end.
-        found[:] = unseen or (stuck if len(stuck) == len(active) else [])
-        return bool(found) or not active
+        standing, job = next_up(call, request)
+        found[:] = [job] if job else []
+        return standing != "running"
 
-    if not await ledger.signal(call.caller if is_own else EVERYONE).until(look, timeout):
+    if not await news_signal(call, request).until(look, timeout):
         raise SubClaudeError("timeout", f"no job has ended in {timeout:g} s; they go on")
     if not found:
         raise SubClaudeError("nothing_to_wait_for", "nothing to wait for: every result has been printed")
@@ -121,21 +134,21 @@ async def _next_to_end(call: Call, request: protocol.Wait, timeout: float) -> Jo
     return found[0]
 
 
+def mark_unread(call: Call, job: Job, turn: int, unread: bool) -> None:
+    if job.turn == turn and job.ended and job.unread != unread:
+        job.unread = unread
+        call.daemon.ledger.save(job)
+
+
 async def _outcome(
-    call: Call, job: Job, turn: int | None, verbosity: protocol.Verbosity, usage: bool
+    call: Call, job: Job, turn: int | None, verbosity: protocol.Verbosity, usage: bool, peek: bool = False
 ) -> dict[str, Any]:
     daemon, number = call.daemon, turn or job.turn
     daemon.store.require_committed()
-
-    def mark(unread: bool) -> None:
-        if job.turn == number and job.ended:
-            job.unread = unread
-            daemon.ledger.save(job)
-
     described = views.describe(daemon, job, number)
-    if job.unread and job.turn == number:
-        mark(unread=False)  # Before anything can yield, so that two bare waits never take one job.
-        call.undo = lambda: mark(unread=True)
+    if job.unread and job.turn == number and not peek:
+        mark_unread(call, job, number, False)  # Before anything can yield, so that two bare waits never take one job.
+        call.undo = lambda: mark_unread(call, job, number, True)
     text = None
     if described["state"].startswith("finished"):
         text = described["response"] if verbosity == "response" else (await views.output(daemon, job, verbosity))[0]

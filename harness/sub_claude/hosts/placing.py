@@ -1,0 +1,77 @@
+"""--host auto: which machine gets a new job."""
+
+from __future__ import annotations
+
+import os
+import time
+
+from sub_claude.client import LOCAL
+from sub_claude.errors import SubClaudeError
+from sub_claude.hosts.remote import Remote
+from sub_claude.hosts.survey import SECONDS_FOR_A_SILENT_HOST, SECONDS_TO_ANSWER, Survey
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from sub_claude.client import Job
+    from sub_claude.hosts.router import Router
+
+SECONDS_FOR_A_BETTER_OFFER = 0.15
+
+
+def start_anywhere(router: Router, fields: dict[str, Any]) -> Job:
+    *better, last = [room["host"] for room in rooms_for(router, fields.get("options", {}))]
+    for host in better:
+        try:
+            return router.call_on(router.member(host), "start", None, fields)  # type: ignore[no-any-return]
+        except SubClaudeError as error:
+            if error.code != "unreachable":  # Only then do we know that the host never got the job.
+                raise
+    return router.call_on(router.member(last), "start", None, fields)  # type: ignore[no-any-return]
+
+
+def rooms_for(router: Router, options: dict[str, Any], patient: bool = False) -> list[dict[str, Any]]:
+    """The hosts that can run such a job, the best first. Unless `patient`, a free slot ends the wait for slow ones."""
+    rooms: list[dict[str, Any]] = []
+    obstacles: dict[str, str] = {}
+    names, records, began = [LOCAL, *router.others()], router.records, time.monotonic()
+    if router.fixed_host:
+        names = [router.fixed_host]
+    elif router.client.host_dir is not None and not os.path.isdir(router.client.host_dir):
+        obstacles[names.pop(0)] = f"host {LOCAL}: there is no directory {router.client.host_dir}"
+    with Survey(router) as survey:
+        for name in names:
+            survey.ask(name, "room", {"options": options})
+        members, until = dict(survey.asking), began + SECONDS_TO_ANSWER
+        while survey.asking:
+            if rooms and all(map(records.is_silent, survey.asking)):
+                until = min(until, began + SECONDS_FOR_A_SILENT_HOST)
+            if not (report := survey.next_report(until if rooms or LOCAL not in survey.asking else None)):
+                break
+            host, kind, value = report
+            if kind == "error":
+                obstacles[host] = value.message
+            elif kind == "result" and (obstacle := _obstacle(router, members[host], value)):
+                obstacles[host] = f"host {host}: {obstacle}"
+            elif kind == "result":
+                rooms.append(value)
+                if value["free"] and not patient:
+                    until = min(until, time.monotonic() + SECONDS_FOR_A_BETTER_OFFER)
+        for host in survey.asking:
+            obstacles[host] = f"host {host}: unreachable (no answer yet)"
+            if host != LOCAL and time.monotonic() >= began + SECONDS_TO_ANSWER:
+                records.set_silent(host, True)
+    if not rooms:
+        raise SubClaudeError("no_host", "\n  ".join(["no host can run this job:", *sorted(obstacles.values())]))
+    for obstacle in obstacles.values() if patient else ():
+        router.client.on_note(f"left out {obstacle}")
+    return sorted(rooms, key=lambda r: (not r["has_quota"], -r["free"], r["jobs"] / r["size"], names.index(r["host"])))
+
+
+def _obstacle(router: Router, member: object, room: dict[str, Any]) -> str | None:
+    is_guess = not router.fixed_host and isinstance(member, Remote) and member.is_guessing_directory
+    if is_guess and not room["is_checkout"]:
+        # Every machine has a /tmp and a home, with other files in them.
+        return f"this project is not mapped, and {room['cwd']} is no git checkout there"
+    return str(room["obstacle"]) if room["obstacle"] else None
