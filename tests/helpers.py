@@ -1,0 +1,79 @@
+"""Small things that several test files need."""
+
+import json
+import os
+import signal
+
+import psutil
+
+
+def rules(*rule, **tui):
+    return {"rule": list(rule), "tui": tui}
+
+
+def bash(prompt, command, then="ran: {tool_result}", **more):
+    """A rule whose turn runs one command and reports its output."""
+    return {"prompt": prompt, "steps": [{"tool": "Bash", "input": {"command": command, **more}}, {"text": then}]}
+
+
+HELD = {"prompt": "^hold", "gate": "{prompt}", "text": "released: {prompt}"}
+
+
+def start_held(fleet, prompt="hold", *options):
+    """The id of a job whose request has reached the API, where it waits for the gate named as its prompt."""
+    job = fleet.run("start", prompt, *options)
+    fleet.api.wait_for(lambda request: request.prompt == prompt, timeout=45)
+    return job
+
+
+def answer(fleet, job):
+    return fleet.run("-v", "response", "wait", job)
+
+
+def follow_up(fleet, job, prompt, *options, **keywords):
+    return fleet.run("-v", "response", "followup", job, "--block", *options, "--", prompt, **keywords)
+
+
+def finished_job(fleet, prompt, *options, **keywords):
+    job = fleet.run("start", prompt, *options, **keywords)
+    answer(fleet, job)
+    return job
+
+
+def slots(fleet, **keywords):
+    with fleet.client(**keywords) as client:
+        return client.call("pool_status")["slots"]
+
+
+def pids(fleet):
+    return sorted(slot["pid"] for slot in slots(fleet))
+
+
+def prompts_seen(fleet):
+    return [request.prompt for request in fleet.api.requests if request.step == 0]
+
+
+def user_settings(fleet, **settings):
+    (fleet.home / ".claude").mkdir(exist_ok=True)
+    (fleet.home / ".claude" / "settings.json").write_text(json.dumps(settings))
+
+
+def hook(event, command):
+    return {event: [{"hooks": [{"type": "command", "command": command}]}]}
+
+
+def is_running(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def kill_daemon(fleet):
+    pid = fleet.json("daemon", "status")[0]["pid"]
+    os.kill(pid, signal.SIGKILL)
+    fleet.wait_until(lambda: not is_running(pid))
+
+
+def pid_in(fleet, path):
+    return int(fleet.wait_until(lambda: path.exists() and path.read_text().strip()))

@@ -1,0 +1,74 @@
+"""Jobs that start jobs: they cannot clog the pool, run away, or gain anything."""
+
+import pytest
+
+from helpers import HELD, answer, bash, finished_job, rules, start_held
+
+ASK = "sub-claude -v response start"
+
+
+def test_three_levels_deep_in_a_pool_of_one(fleet):
+    levels = [
+        bash(f"^level {n}", f"{ASK} 'level {n + 1}' --block 2>/dev/null", f"{n}<{{tool_result}}>") for n in range(3)
+    ]
+    fleet.scenario(rules(*levels))
+    fleet.run("pool", "init", "--size", "1", "--allowed-tools", "Bash")
+    assert fleet.ask("level 0") == "0<1<2<You said: level 3>>>"
+    jobs = fleet.json("list", "--tree")
+    assert [job["parent"] for job in jobs] == [None, *(job["id"] for job in jobs[:-1])]
+    assert fleet.run("list", "--tree").split("\n")[2].startswith(f"    └── {jobs[2]['id']}")
+    assert len(fleet.json("list")) == 1
+    fleet.wait_until(lambda: len(fleet.json("pool", "status")[0]["slots"]) == 1)
+    fleet.run("clean", jobs[0]["id"])
+    assert fleet.run("list", "--all") == ""
+
+
+def test_a_worker_that_spawns_without_end_is_refused(fleet):
+    fleet.scenario(rules(bash("^spawn", "sub-claude -v response start spawn --block --quiet 2>&1 | tail -n 1")))
+    fleet.run("pool", "init", "--size", "2", "--allowed-tools", "Bash")
+    assert "nest at most 5 deep" in fleet.ask("spawn")
+    assert len(fleet.json("list", "--all")) == 6
+
+
+@pytest.mark.fake_only
+def test_fan_out_has_a_limit_and_stop_reaches_the_tree(fleet):
+    fleet.scenario(rules(HELD, bash("^fan", "while sub-claude start hold > /dev/null; do :; done")))
+    fleet.run("pool", "init", "--size", "1", "--allowed-tools", "Bash")
+    assert "50 unfinished children" in fleet.ask("fan")
+    fleet.run("stop", "--tree")
+    assert {job["state"] for job in fleet.json("list", "--all")[1:]} <= {"stopped", "cancelled"}
+
+
+def test_a_worker_gains_nothing(fleet):
+    attempts = [
+        "start x --trust",
+        "start x --env A=b",
+        "start x --claude-arg=--bare",
+        "start x --permission-mode auto",
+        "start x --allowed-tools WebFetch",
+        "start /login --slash",
+        "followup victim x --queue",
+        "stop victim",
+        "approve victim",
+        "key victim Enter",
+        "clean --all --force-all",
+        "pool stop",
+        "-C / pool destroy --all",
+        "daemon stop",
+        "profile add mine",
+    ]
+    disguise = "env -u SUB_CLAUDE_SLOT_TOKEN -u SUB_CLAUDE SUB_CLAUDE_CALLER=test"
+    script = "; ".join(f"{disguise} sub-claude {attempt} 2>&1 | grep -c 'a worker cannot'" for attempt in attempts)
+    fleet.scenario(rules(HELD, bash("^try", script)))
+    start_held(fleet, "hold", "--name", "victim")
+    assert fleet.ask("try", "--allowed-tools", "Bash").split()[1:] == ["1"] * len(attempts)
+
+
+def test_a_child_runs_on_its_parents_credential_and_permissions(fleet):
+    steal = "ANTHROPIC_AUTH_TOKEN=fake-key-stolen sub-claude start child --permission-mode plan"
+    fleet.scenario(rules(bash("^parent", steal, "{tool_result}")))
+    parent = finished_job(fleet, "parent", "--allowed-tools", "Bash", ANTHROPIC_AUTH_TOKEN="fake-key-parent")
+    child = answer(fleet, parent)
+    assert answer(fleet, child) == "You said: child"
+    assert {request.profile for request in fleet.api.requests} == {"parent"}
+    assert fleet.job(child)["caller"] == f"job:{parent}"

@@ -1,0 +1,132 @@
+"""stop, clean, pin, input, key, followup --queue, --slash, --max-time and run."""
+
+import pytest
+
+from helpers import (
+    HELD,
+    answer,
+    bash,
+    finished_job,
+    follow_up,
+    is_running,
+    pid_in,
+    pids,
+    prompts_seen,
+    rules,
+    start_held,
+)
+
+
+def test_stop_before_any_output_leaves_an_idle_slot_with_an_empty_box(fleet):
+    fleet.scenario(rules(HELD))
+    fleet.run("pool", "init", "--size", "1")
+    before = pids(fleet)
+    job = finished_job(fleet, "earlier")
+    fleet.run("followup", job, "hold\nin\nlines")
+    fleet.api.wait_for(lambda request: request.prompt.startswith("hold"), timeout=45)
+    assert fleet.run("stop", job) == ""
+    done = fleet.cli("wait", job, "-v", "response")
+    assert (done.returncode, done.stdout, fleet.job(job)["state"]) == (1, "", "stopped")
+    assert "lines" not in fleet.run("capture", job).rpartition("❯")[2]
+    assert fleet.cli("stop", job).returncode == 4
+    assert follow_up(fleet, job, "clean") == "You said: clean"
+    assert pids(fleet) == before
+
+
+def test_stop_and_max_time_end_a_running_tool(fleet):
+    fleet.scenario(rules(bash(r"run (\w+)", "echo $$ > {1}; sleep 600")))
+    stopped = fleet.run("start", "run a", "--allowed-tools", "Bash")
+    tool = pid_in(fleet, fleet.project / "a")
+    fleet.run("stop")
+    fleet.wait_until(lambda: not is_running(tool))
+    assert follow_up(fleet, stopped, "next") == "You said: next"
+    late = fleet.cli("start", "run b", "--block", "--max-time", "1", "--allowed-tools", "Bash")
+    assert (late.returncode, "--max-time" in late.stderr) == (1, True)
+
+
+@pytest.mark.fake_only
+def test_stop_while_the_slot_is_starting_sends_nothing(fleet):
+    fleet.scenario(rules(startup_delay=30))
+    job = fleet.run("start", "never")
+    fleet.run("stop", job)
+    assert (fleet.job(job)["state"], prompts_seen(fleet)) == ("stopped", [])
+
+
+def test_queued_followups_run_in_order_and_each_has_its_own_result(fleet):
+    fleet.scenario(rules(HELD))
+    job = start_held(fleet)
+    with fleet.client() as client:
+        turns = [client.followup(job, prompt, queue=True)["turn"] for prompt in ("two", "dropped", "three")]
+        client.call("stop", job=job, turn=turns[1])
+        fleet.api.open_gate("hold")
+        assert client.wait(job)["response"] == "You said: three"
+        results = [client.wait(job, turn=turn)["response"] for turn in (1, *turns)]
+    assert results == ["released: hold", "You said: two", None, "You said: three"]
+    assert fleet.api.requests[-1].history == ["hold", "two"]
+
+
+@pytest.mark.fake_only
+def test_clean_refuses_running_jobs_unless_forced(fleet):
+    fleet.scenario(rules(HELD))
+    finished_job(fleet, "done")
+    theirs = finished_job(fleet, "theirs", SUB_CLAUDE_CALLER="other")
+    first, second = start_held(fleet, "hold 1"), start_held(fleet, "hold 2")
+    assert [fleet.cli("clean", *target).returncode for target in ([], ["--tree"], ["--all", "--force"])] == [2, 4, 4]
+    fleet.run("clean", "--completed")
+    fleet.run("clean", first, "--force")
+    assert [job["id"] for job in fleet.json("list", "--all")] == [theirs, second]
+    fleet.run("clean", "--all", "--force-all")
+    assert fleet.run("list", "--all") == ""
+    assert fleet.ask("still works") == "You said: still works"
+
+
+def test_a_pin_loads_a_job_and_keeps_others_out_of_its_slot(fleet):
+    fleet.run("pool", "init", "--size", "1")
+    job = finished_job(fleet, "one")
+    fleet.run("offload", job)
+    assert fleet.cli("key", job, "Enter").returncode == 4
+    assert fleet.run("pin", job) == f"pinned {job} for 120s"
+    assert fleet.job(job)["state"] == "finished(idle)"
+    waiting = fleet.run("start", "waits")
+    assert follow_up(fleet, job, "two") == "You said: two"
+    assert fleet.job(waiting)["state"] == "queued"
+    assert fleet.run("unpin", job) == f"unpinned {job}"
+    assert answer(fleet, waiting) == "You said: waits"
+
+
+def test_typed_input_is_a_turn_and_a_draft_is_not(fleet):
+    job = finished_job(fleet, "one")
+    fleet.run("input", job, "by hand")
+    assert answer(fleet, job) == "You said: by hand"
+    fleet.run("key", job, "d", "r", "a", "f", "t")
+    follow_up(fleet, job, "three")
+    assert prompts_seen(fleet) == ["one", "by hand", "three"]
+    assert fleet.cli("key", job, "Hyper-x").returncode == 2
+
+
+def test_slash_sends_a_command_on_purpose(fleet):
+    (fleet.project / ".claude" / "commands").mkdir(parents=True)
+    (fleet.project / ".claude" / "commands" / "greet.md").write_text("Greet $ARGUMENTS warmly")
+    job = finished_job(fleet, "/greet Ada", "--slash")
+    assert "Greet Ada warmly" in fleet.api.requests[-1].prompt
+    assert "nosuch" in fleet.run("followup", job, "/nosuch", "--slash", "--block")
+    assert fleet.cli("followup", job, "/cost", "--slash", "--block").returncode == 3
+    fleet.run("deny", job)
+    answer(fleet, job)
+    assert follow_up(fleet, job, "text") == "You said: text"
+
+
+@pytest.mark.fake_only
+def test_run_passes_everything_through_to_a_script(fleet):
+    assert fleet.cli("run", "--list").returncode == 1
+    for folder, word in ((fleet.project / ".sub-claude", "project"), (fleet.home / ".sub-claude", "global")):
+        (folder / "commands").mkdir(parents=True)
+        script = folder / "commands" / "say.sh"
+        script.write_text(
+            f'#!/bin/sh\n# Description: the {word} one\necho {word} "$@" $SUB_CLAUDE_VERBOSITY; cat; exit 7\n'
+        )
+        script.chmod(0o755)
+    done = fleet.cli("-v", "full", "run", "say", "--help", "$(id)", stdin="data")
+    assert (done.returncode, done.stdout) == (7, "project --help $(id) full\ndata")
+    assert fleet.run("run", "-l").split("\n")[1].split() == ["say", "(global)", "the", "global", "one"]
+    assert fleet.cli("run", "../say").returncode == 2
