@@ -14,7 +14,7 @@ Kind = Literal["turn", "title", "compaction", "probe"]
 _LEADING_MARKUP = re.compile(
     r"(?:\s*<(system-reminder|local-command-\w+|command-(?:name|message|args))>.*?</\1>\n*)+", re.DOTALL
 )
-_NOT_TYPED = ("[Request interrupted by user", "Stop hook feedback:")
+_NOT_TYPED = ("[Request interrupted by user", "Stop hook feedback:", "[Your previous response had no visible output")
 _COMPACTION_REQUEST = "CRITICAL: Respond with TEXT ONLY. Do NOT call any tools."
 _COMPACTED = "This session is being continued from a previous conversation"
 _TITLE_SYSTEM_PROMPT = "You are naming a coding session"

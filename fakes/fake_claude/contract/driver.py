@@ -33,7 +33,7 @@ ENTER, ESCAPE, DOWN, CTRL_C, CTRL_G, CTRL_U = "\r", "\x1b", "\x1b[B", "\x03", "\
 HTTP_EVENTS = (
     *("SessionEnd", "UserPromptSubmit", "PreToolUse", "PostToolUse", "PostToolUseFailure", "PermissionRequest"),
     *("MessageDisplay", "Stop", "StopFailure", "SubagentStart", "SubagentStop", "PreCompact", "PostCompact"),
-    "Notification",
+    *("Notification", "PostToolBatch"),
 )
 _SIGNAL = re.compile(rb"\x1b\]7501;([^\x07\x1b]*)(?:\x07|\x1b\\)|\x1b\[c|\x1b\[\?2004h")
 _PROBE_REPLY = "\x1b]7501;?:states=idle,working,done,blocked,error:kinds=permission,question,auth\x1b\\"

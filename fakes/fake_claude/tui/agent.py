@@ -37,6 +37,7 @@ class Agent:
         self._front = Front() if subagent else session.front
         self._turn_id = new_uuid()
         self.requests = 0
+        self._last_result: str | list[Json] = ""
         self.transcript: Transcript = session.transcript
         if subagent:
             path = self._subagent_path(subagent["agent_id"])
@@ -87,8 +88,7 @@ class Agent:
         while True:
             draft = await self._request()
             if calls := [block for block in draft.blocks if block["type"] == "tool_use"]:
-                for call in calls:
-                    await self._use_tool(call["id"], call["name"], call["input"])
+                await self._use_tools(calls)
                 await self._take_in_queued_prompts()
                 continue
             texts = [block["text"] for block in draft.blocks if block["type"] == "text"]
@@ -191,6 +191,14 @@ class Agent:
         await session.api.ask(body, {"x-claude-code-session-id": session.id} | agent, draft)
         session.count_usage(draft.message)
 
+    async def _use_tools(self, calls: list[Json]) -> None:
+        batch = []
+        for call in calls:
+            await self._use_tool(call["id"], call["name"], call["input"])
+            named = {"tool_name": call["name"], "tool_input": call["input"], "tool_use_id": call["id"]}
+            batch.append(named | {"tool_response": self._last_result})
+        await self._session.fire("PostToolBatch", **self._context(), tool_calls=batch)
+
     async def _use_tool(self, tool_id: str, name: str, arguments: Json) -> None:
         session = self._session
         subject = arguments.get("command") or arguments.get("file_path") or arguments.get("description") or ""
@@ -220,6 +228,7 @@ class Agent:
             self.transcript.add_context(text)
 
     def _add_result(self, tool_id: str, content: str | list[Json], is_error: bool | None, details: object) -> None:
+        self._last_result = content
         fields = {"promptId": self._session.prompt_id, "toolUseResult": details}
         self._front.recorded(self.transcript.add_tool_result(tool_id, content, is_error, **fields))
         text = content if isinstance(content, str) else content[0]["text"]
