@@ -22,6 +22,7 @@ REPEATABLE = {"start", "followup", "wait", "result", "capture", "status", "list"
 REPEATABLE |= {"profile_list", "fleet_show"}
 REPEATABLE |= {"delegate"}
 REPEATABLE |= {"whoami", "room", "watch", "mark_read", "is_daemon_running", "daemon_status"}
+REPEATABLE |= {"report", "diff", "plan"}
 _ATTEMPTS = 5
 
 LOCAL, AUTO = "local", "auto"  # In place of a host's name.

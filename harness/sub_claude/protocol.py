@@ -181,6 +181,23 @@ class Typed(msgspec.Struct):
     size: tuple[Cells, Cells] | None = None
 
 
+class Report(AboutJob, kw_only=True):
+    pass
+
+
+class Diff(AboutJob, kw_only=True):
+    pass
+
+
+class Retire(AboutJob, kw_only=True):
+    dry_run: bool = False
+
+
+class Plan(Message, kw_only=True):
+    jobs: list[Options]
+    keys: list[str] = []  # The key that each would be started with, to learn which have been already.
+
+
 class PoolInit(Message, kw_only=True):
     size: Size | None = None
     idle_timeout: Seconds | None = None

@@ -34,6 +34,11 @@ JOB_OPTIONS = (
     _ON_LIMIT,
     Option("--max-time SECONDS", "stop a turn that runs longer", seconds),
     Option("--env NAME=VALUE", "a variable for the job; repeatable", assignment, many=True),
+    Option("--worktree", "work in a git worktree and branch of its own, from your current commit"),
+    Option("--check COMMAND", "run this there after each turn, with your rights; if it fails, so does the job"),
+    Option("--check-timeout SECONDS", "the check's time limit (600)", seconds),
+    Option("--check-retries N", "feed a failed check back to the worker up to N times (0)", count),
+    Option("--review PROFILE", "have this profile judge the work, for the report"),
 )
 _WAITING = (
     Option("--timeout SECONDS", "give up waiting with exit 124; the job goes on", seconds),
@@ -104,6 +109,16 @@ _COMMANDS = (
         Option("--jobs N", "at most N at once (default: as many as the pool runs)", positive),
         Option("--file PATH", "read PROMPT from a file"),
         *JOB_OPTIONS[1:],
+    ),
+    Command("report", "JOB", "show what was verified of a job's work, apart from what it claims", "work:report"),
+    Command("diff", "JOB", "print a job's change, committed or not", "work:diff"),
+    Command(
+        "retire",
+        "JOB",
+        "remove a job's worktree if nothing can be lost; the branch stays",
+        "work:retire",
+        Option("-y --yes", "do not ask"),
+        Option("--dry-run", "only say what would go"),
     ),
     Command("approve", "JOB", "allow what a blocked job asks", "steering:approve", _REQUEST),
     Command("deny", "JOB [REASON...]", "refuse what a blocked job asks", "steering:deny", _REQUEST),

@@ -4,6 +4,8 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
+from sub_claude.core.work import Baseline, Check, Review, Worktree
+
 State = Literal["queued", "processing", "blocked", "limited", "finished", "stopped", "error", "cancelled"]
 PermissionMode = Literal["plan", "dontAsk", "manual", "default", "acceptEdits", "auto", "bypassPermissions"]
 Effort = Literal["low", "medium", "high", "xhigh", "max"]
@@ -37,6 +39,11 @@ class Options(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, for
     on_limit: Literal["wait", "fail"] | None = None
     max_time: Annotated[float, msgspec.Meta(gt=0)] | None = None
     env: dict[str, str] = {}
+    worktree: bool = False
+    check: str | None = None
+    check_timeout: Annotated[float, msgspec.Meta(gt=0)] | None = None
+    check_retries: Annotated[int, msgspec.Meta(ge=0)] | None = None
+    review: str | None = None
 
     def over(self, defaults: "Options") -> "Options":
         chosen = {field: getattr(self, field) for field in msgspec.to_builtins(self)}
@@ -104,6 +111,8 @@ class Turn(msgspec.Struct, kw_only=True):
     response: str | None = None
     error: Failure | None = None
     notes: list[str] = []
+    check: Check | None = None
+    review: Review | None = None
 
 
 class Job(msgspec.Struct, kw_only=True, weakref=True):
@@ -123,6 +132,10 @@ class Job(msgspec.Struct, kw_only=True, weakref=True):
     root: str | None = None
     depth: int = 0
     descendants: int = 0
+    is_review: bool = False  # Of its parent.
+    origin: str | None = None  # Where its worktree was started from. The rules for that directory go on binding it.
+    worktree: Worktree | None = None
+    baseline: Baseline | None = None
 
     state: State = "queued"
     updated_at: float = 0
@@ -141,6 +154,8 @@ class Job(msgspec.Struct, kw_only=True, weakref=True):
     limit: Limit | None = None
     notes: list[str] = []
     background: list[str] = []
+    check: Check | None = None
+    review: Review | None = None
 
     session_id: str | None = None
     transcript: str | None = None
@@ -167,6 +182,7 @@ class Job(msgspec.Struct, kw_only=True, weakref=True):
     def begin_turn(self, number: int) -> None:
         self.turn, self.sent, self.interrupted, self.setbacks = number, False, False, 0
         self.error, self.shown_request, self.notes, self.background, self.unread = None, None, [], [], False
+        self.check = self.review = None
 
     def adopt_session(self, session_id: str, transcript: str) -> None:
         if session_id != self.session_id:

@@ -9,4 +9,7 @@ DEPTH = 5
 CHILDREN = 50  # Unfinished children of one job.
 DESCENDANTS = 500  # All the jobs below one that a user started.
 NAME_CHARACTERS = 100
+CHECK_RETRIES = 20
+DIFF_BYTES = 32 * 2**20
+TASKS = 1000  # In one file or plan.
 OPTION_BYTES = 100_000  # Linux takes 128 KiB in one argument.

@@ -9,6 +9,7 @@ from sub_claude.errors import SubClaudeError
 
 _REACH = {"plan": 0, "dontAsk": 1, "manual": 2, "default": 2, "acceptEdits": 3, "auto": 4, "bypassPermissions": 5}
 _USER_ONLY = {"trust": "--trust", "env": "--env", "claude_args": "--claude-arg"}
+_USER_ONLY |= {name: f"--{name.replace('_', '-')}" for name in ("check", "check_timeout", "check_retries", "review")}
 
 
 def narrowest(first: PermissionMode, *others: str | None) -> PermissionMode:
@@ -24,7 +25,7 @@ def refuse_worker(action: str) -> SubClaudeError:
 def child_options(parent: Options, asked: Options) -> Options:
     """`parent` is what the parent's process really runs with."""
     for field, flag in _USER_ONLY.items():
-        if getattr(asked, field):
+        if getattr(asked, field) != getattr(Options(), field):
             raise refuse_worker(f"pass {flag}")
     mode, ceiling = asked.permission_mode, parent.permission_mode or "acceptEdits"
     if mode and _REACH[mode] > _REACH[ceiling]:

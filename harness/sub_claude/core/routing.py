@@ -26,6 +26,7 @@ class Needs:
     ceiling: tuple[str, ...] | None = None
     model: str | None = None
     current: str | None = None
+    reviewer: str | None = None  # It must not do the work that it is to judge.
 
 
 @dataclass
@@ -71,8 +72,11 @@ def allowed_profiles(config: Config, needs: Needs) -> list[str]:
         return [PLAIN]
     allowed = [name for name in wanted if all(name in rule.profiles for rule in rules)]
     allowed = [name for name in allowed if needs.ceiling is None or name in needs.ceiling]
+    allowed = [name for name in allowed if name != needs.reviewer]
     if not allowed:
         bounds = [f"{'tag ' + r.tag if r.tag else r.directory} is bound to {', '.join(r.profiles)}" for r in rules]
+        if needs.reviewer in wanted:
+            bounds.append(f"{needs.reviewer} is to review it")
         if needs.ceiling is not None:
             bounds.append(f"its parent is bound to {', '.join(needs.ceiling) or 'no profile'}")
         raise SubClaudeError(

@@ -18,6 +18,7 @@ from sub_claude.core.job import Job, Options, PermissionMode
 from sub_claude.core.quota import Health, Window
 from sub_claude.daemon.vault import fingerprint
 from sub_claude.errors import SubClaudeError
+from sub_claude.fleet import git
 
 if TYPE_CHECKING:
     from sub_claude.daemon.state import Daemon
@@ -90,11 +91,12 @@ class Accounts:
         return routing.choose(config, needs_of(job), health_of, running, warm, time.time())
 
     def launch(self, job: Job, profile_name: str, caller_env: dict[str, str], config: Config) -> Launch:
+        self._daemon.worktrees.require_usable(job)
         if not os.path.isdir(job.cwd):
             raise SubClaudeError("directory_gone", f"its directory {job.cwd} no longer exists")
         profile = config.profiles.get(profile_name)
         extra_env = self._daemon.extra_envs.get(job.extra_env)
-        env = caller_env | extra_env
+        env = (git.unbound(caller_env) if job.origin else caller_env) | extra_env
         options = msgspec.structs.replace(job.options, env=extra_env)
         if profile:
             env = accounts.profile_environment(profile, config, env)
@@ -113,7 +115,8 @@ class Accounts:
             model = env.get("ANTHROPIC_MODEL") or settings.get("model") or "default"
             options = msgspec.structs.replace(options, model=str(model))
         flags = msgspec.structs.replace(options, name=None, trust=False, profiles=(), tags=(), env={})
-        flags = msgspec.structs.replace(flags, on_limit=None, max_time=None)
+        flags = msgspec.structs.replace(flags, on_limit=None, max_time=None, worktree=False, review=None)
+        flags = msgspec.structs.replace(flags, check=None, check_timeout=None, check_retries=None)
         parts = {
             "executable": f"{job.executable}:{executable.build_of(job.executable)}",
             "directory": f"{job.cwd}:{os.stat(job.cwd).st_ino}",
@@ -153,10 +156,11 @@ def needs_of(job: Job) -> routing.Needs:
         named=job.options.profiles,
         routed=job.routed,
         tags=job.options.tags,
-        directories=(job.cwd, job.pool),
+        directories=(job.cwd, job.pool, job.origin or job.cwd),
         ceiling=None if job.ceiling is None else tuple(job.ceiling),
         model=job.options.model,
         current=job.profile,
+        reviewer=job.options.review,
     )
 
 

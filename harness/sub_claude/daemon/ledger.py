@@ -118,12 +118,16 @@ class Ledger:
         self, job: Job, number: int, state: State, response: str | None = None, error: Failure | None = None
     ) -> None:
         try:
-            self._environments.release(self.store.turn(job.id, number).environment)
+            stored = self.store.turn(job.id, number)
+            self._environments.release(stored.environment)
+            response = stored.response if response is None else response  # Kept there while it was being verified.
         except SubClaudeError:
             log.warning("job %s: turn %d is unreadable", job.id, number)
         is_current = number == job.turn
         notes = job.notes if is_current else []
-        self.store.put_turn(job.id, Turn(number=number, state=state, response=response, error=error, notes=notes))
+        turn = Turn(number=number, state=state, response=response, error=error, notes=notes)
+        turn.check, turn.review = (job.check, job.review) if is_current else (None, None)
+        self.store.put_turn(job.id, turn)
         if is_current:
             job.error, job.unread = error, True
             self.change(job, state)

@@ -144,6 +144,7 @@ async def _do_chores(daemon: Daemon, server: Server) -> None:
 
 async def _wind_down(daemon: Daemon, server: Server) -> None:
     """A turn in flight is stopped. A job that has not been sent stays queued, for the next daemon."""
+    daemon.verifier.wind_down()
     for slot in list(daemon.pools.slots.values()):
         job = slot.job
         slot.close("the daemon stops")

@@ -311,6 +311,8 @@ class Pools:
         """A launch that has just worked is the best guess at what the pool's next jobs need."""
         if pool := self.running.get(job.pool):
             pool.failed_launches = 0
+            if job.is_review or self._daemon.worktrees.holds(launch.cwd):  # No other job will want one like it.
+                return
             others = [other for other in self.templates.get(job.pool, ()) if other.profile_name != launch.profile_name]
             self.templates[job.pool] = [launch, *(other for other in others if other.profile and launch.profile)]
 

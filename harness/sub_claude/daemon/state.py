@@ -12,12 +12,15 @@ import trio
 from sub_claude.claude.environment import SLOT_TOKEN
 from sub_claude.claude.hook_server import HookServer
 from sub_claude.core.job import Failure
+from sub_claude.daemon import reviews
 from sub_claude.daemon.accounts import Accounts
 from sub_claude.daemon.ledger import Ledger
 from sub_claude.daemon.meter import Meter
 from sub_claude.daemon.pools import Pools
 from sub_claude.daemon.store import Store
 from sub_claude.daemon.vault import Vault
+from sub_claude.daemon.verifier import Verifier
+from sub_claude.daemon.worktrees import Worktrees
 from sub_claude.errors import SubClaudeError
 from sub_claude.fleet.config_file import ConfigFile
 from sub_claude.terminal import processes
@@ -38,6 +41,8 @@ class Daemon:
         self.accounts = Accounts(self)
         self.meter = Meter(self)
         self.pools = Pools(self)
+        self.worktrees = Worktrees(self)
+        self.verifier = Verifier(self)
         self.stopping = trio.Event()
 
     def _open_runtime_dir(self) -> str:
@@ -59,6 +64,7 @@ class Daemon:
             # Before any job goes on, or it could meet its earlier self.
             await trio.to_thread.run_sync(lambda: processes.end(processes.marked(SLOT_TOKEN, self.marker)))
             shutil.rmtree(os.path.join(self.runtime, "slots"), ignore_errors=True)
+        await self.worktrees.recover()
         jobs = list(self.ledger.active.values())
         for job in jobs:
             for number in (job.turn, *job.followups):
@@ -72,6 +78,7 @@ class Daemon:
                     self.pools.end_turn(job, "error", error=Failure("daemon_died", message))
                 else:
                     self.pools.enqueue(job)
+            reviews.abandon_all(self)
 
     def close(self) -> None:
         self.store.close()

@@ -73,7 +73,7 @@ class TurnRunner:
         if tracker.ending == "failed":
             await self._after_api_failure(tracker)
         elif tracker.ending == "answered" or (tracker.slash and not tracker.begun):
-            self._after_answer(tracker)
+            await self._after_answer(tracker)
         else:
             await self._after_silence(tracker)
 
@@ -139,13 +139,16 @@ class TurnRunner:
                 return
         self._end_with_process("stopped", reason)
 
-    def _after_answer(self, tracker: TurnTracker) -> None:
+    async def _after_answer(self, tracker: TurnTracker) -> None:
         slot, job = self._slot, self.job
         job.background = [task.description for task in tracker.stop.background_tasks] if tracker.stop else []
         if job.background:
             self._daemon.ledger.note(job, f"still running in the background: {'; '.join(job.background)}")
         self._daemon.accounts.health(slot.launch.account).strikes = 0
-        self._end("finished", response=tracker.answer)
+        if job.options.check or job.options.review:
+            await self._daemon.verifier.verify(slot, self, tracker.answer)
+        else:
+            self._end("finished", response=tracker.answer)
 
     async def _after_silence(self, tracker: TurnTracker) -> None:
         slot, tui = self._slot, self._slot.tui

@@ -5,6 +5,7 @@ from typing import Any
 import msgspec
 
 from sub_claude.core.job import ENDED, Entry, Failure, Job
+from sub_claude.daemon import worktrees
 from sub_claude.daemon.parking import describe_limit
 from sub_claude.daemon.state import Daemon
 from sub_claude.protocol import Verbosity
@@ -24,6 +25,7 @@ def describe(
     if not is_current or (with_response and state in ENDED):
         stored = daemon.store.turn(job.id, number)
         state, error, notes, response = stored.state, stored.error, stored.notes, stored.response
+    verified = job if is_current else stored
     request, limit = (job.request, job.limit) if is_current else (None, None)
     if request and shows_request:
         job.shown_request = request.id
@@ -50,7 +52,9 @@ def describe(
         "parent": job.parent,
         "caller": job.caller,
         "usage": msgspec.structs.replace(job.usage) if job.session_id else None,
-        "worktree": None,
+        "worktree": worktrees.describe(job),
+        "check": verified.check,
+        "review": verified.review,
         "created_at": job.created_at,
         "updated_at": job.updated_at,
     }

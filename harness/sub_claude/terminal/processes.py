@@ -31,6 +31,15 @@ def descendants(pid: int) -> list[Process]:
         return []
 
 
+def in_session(leader: int) -> list[Process]:
+    found = []
+    for pid in psutil.pids():
+        with contextlib.suppress(psutil.Error, OSError):
+            if pid and os.getsid(pid) == leader:
+                found.append(psutil.Process(pid))
+    return found
+
+
 def marked(variable: str, prefix: str) -> list[Process]:
     """Our user's processes that inherited a marker. That finds those which left their session and lost their parent."""
     found = []

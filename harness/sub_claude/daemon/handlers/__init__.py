@@ -12,6 +12,7 @@ from sub_claude.daemon.handlers import (
     steering,
     submitting,
     system,
+    work,
 )
 from sub_claude.daemon.handlers.registry import HANDLERS
 
@@ -28,4 +29,5 @@ __all__ = [
     "steering",
     "submitting",
     "system",
+    "work",
 ]

@@ -8,7 +8,7 @@ import trio
 from sub_claude import protocol
 from sub_claude.core import scheduler
 from sub_claude.core.job import Failure, Job
-from sub_claude.daemon import views
+from sub_claude.daemon import views, worktrees
 from sub_claude.daemon.call import Call
 from sub_claude.daemon.handlers.registry import handles
 from sub_claude.daemon.pools import Load
@@ -124,6 +124,8 @@ async def forget_jobs(call: Call, jobs: Sequence[Job]) -> None:
     await pools.changed.until(lambda: not any(map(pools.is_leaving, jobs)))
     daemon.ledger.forget(job for job in jobs if job.ended and not pools.slot_of(job))
     daemon.extra_envs.keep_only(daemon.store.extra_envs() | {pool.extra_env for pool in pools.settings.values()})
+    for leftover in filter(None, map(worktrees.describe_leftover, jobs)):
+        await call.note(leftover)
 
 
 @handles(protocol.Offload)

@@ -13,11 +13,12 @@ from sub_claude.claude import delivery, executable
 from sub_claude.core import limits, nesting, routing
 from sub_claude.core.job import Job, Options, Prompt
 from sub_claude.core.scheduler import PoolSettings
-from sub_claude.daemon import views
+from sub_claude.daemon import reviews, views
 from sub_claude.daemon.accounts import needs_of
 from sub_claude.daemon.call import Call
 from sub_claude.daemon.handlers.registry import handles
 from sub_claude.errors import SubClaudeError
+from sub_claude.fleet import checkout
 
 TITLE_CHARACTERS = 60
 
@@ -31,14 +32,19 @@ async def start(call: Call, request: protocol.Start) -> object:
         return repeated
     _check_room(call, job)
     job.id, job.title = daemon.ledger.new_id(), _title(request.prompt.text)
-    daemon.ledger.add_turn(job, job, request.prompt, call.job_env, request.key)
-    daemon.pools.enqueue(job)
+    async with daemon.worktrees.preparing(job, call.job_env, lambda: daemon.store.submission(request.key)):
+        if repeated := _repeated(call, request.key):  # Its twin came first while git ran.
+            return repeated
+        daemon.ledger.add_turn(job, job, request.prompt, call.job_env, request.key)
+        daemon.pools.enqueue(job)
     return _accepted(call, job, 1)
 
 
 @handles(protocol.Followup)
 async def followup(call: Call, request: protocol.Followup) -> object:
     daemon, job = call.daemon, call.find_to_steer(request.job)
+    is_first_verified = (request.options.check or request.options.review) and not job.baseline
+    baseline = await checkout.take_baseline(job.cwd, call.job_env) if is_first_verified else job.baseline
     if repeated := _repeated(call, request.key):
         return repeated
     _check_prompt(call, request.prompt)
@@ -46,7 +52,11 @@ async def followup(call: Call, request: protocol.Followup) -> object:
         raise SubClaudeError("refused", f"job {job.id} is {job.state}; wait for it, or pass --queue")
     if len(job.followups) >= limits.QUEUED_FOLLOWUPS:
         raise SubClaudeError("limit", f"job {job.id} already has {limits.QUEUED_FOLLOWUPS} followups queued")
+    daemon.worktrees.require_usable(job)
+    if request.options.worktree and not job.worktree:
+        raise SubClaudeError("refused", f"job {job.id} began without a worktree, and cannot move into one")
     after = copy.copy(job)
+    after.baseline = baseline
     if request.options != Options():
         if not job.ended:
             raise SubClaudeError("refused", f"job {job.id} is {job.state}, so its options cannot change now")
@@ -55,6 +65,7 @@ async def followup(call: Call, request: protocol.Followup) -> object:
         if call.worker:
             nesting.child_options(call.worker.launch.options, asked)
         _apply_options(call, after, asked.over(kept))
+        reviews.require_allowed(daemon.config.read(), after)
     if routing.allowed_profiles(daemon.config.read(), needs_of(after)) == [routing.PLAIN]:
         daemon.accounts.check_credential(after, call.job_env)
     after.turns += 1
@@ -99,15 +110,20 @@ async def draft_job(call: Call, asked: Options, defaults: PoolSettings | None = 
     _apply_options(call, job, options)
     job.credential = daemon.accounts.credential_of(job, call.job_env)
     routing.allowed_profiles(config, needs_of(job))
+    reviews.require_allowed(config, job)
     await executable.check_version(job.executable, call.job_env)
     return job
 
 
 def _apply_options(call: Call, job: Job, options: Options) -> None:
     texts = [options.model, options.allowed_tools, options.tools, options.append_system_prompt, *options.claude_args]
-    for text in [*filter(None, texts), *options.env, *options.env.values()]:
+    for text in [*filter(None, [*texts, options.check]), *options.env, *options.env.values()]:
         if "\0" in text or len(text.encode()) > limits.OPTION_BYTES:
             raise SubClaudeError("limit", f"an option may have at most {limits.OPTION_BYTES} bytes, and no NUL")
+    if options.check is not None and not options.check.strip():
+        raise SubClaudeError("usage", "the check is empty, so it could never fail; give a command")
+    if (options.check_retries or 0) > limits.CHECK_RETRIES:
+        raise SubClaudeError("limit", f"a failed check is fed back at most {limits.CHECK_RETRIES} times")
     if any(not name or "=" in name for name in options.env):
         raise SubClaudeError("usage", "--env takes NAME=VALUE")
     if options.name is not None and not 0 < len(options.name) <= limits.NAME_CHARACTERS:
