@@ -1,11 +1,12 @@
 """`fleet` runs each test on the fake and on the real Claude Code. Mark one `fake_only` or `real_only` to choose."""
 
+import contextlib
 import os
 from pathlib import Path
 
 import pytest
 
-from fake_claude import real_claude
+from fake_claude import real_claude, ssh_host
 
 TOOLS = os.environ.get("FAKE_CLAUDE_TOOLS") or Path(__file__).parents[1] / ".tools"
 
@@ -44,3 +45,18 @@ def fleet(fleet):
     yield fleet
     log = fleet.home / ".sub-claude" / "state" / "daemon.log"
     assert "Traceback" not in (text := log.read_text() if log.exists() else ""), text
+
+
+@pytest.fixture
+def make_host(fleet, fleet_claude):
+    """Makes another machine, behind a real sshd. Its `add()` tells `fleet` of it."""
+    try:
+        ssh_host.find_sshd()
+    except ssh_host.SshdMissing as error:
+        if os.environ.get("CI"):
+            raise
+        pytest.skip(str(error))
+    with contextlib.ExitStack() as stack:
+        yield lambda name="one": stack.enter_context(ssh_host.SshHost(fleet, name, fleet_claude))
+    for log in fleet.root.glob("*/home/.sub-claude/state/daemon.log"):
+        assert "Traceback" not in log.read_text(), log.read_text()

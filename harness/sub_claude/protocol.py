@@ -52,9 +52,8 @@ class Followup(Start, kw_only=True):
 
 
 class Delegate(Start, kw_only=True):
-    """The next turn of the worker's conversation in this directory. Any option but tags makes it a job of its own."""
+    """The next turn of these profiles' conversation here. With another option than tags, a job of its own."""
 
-    worker: str = "auto"
     fresh: bool = False
 
 
@@ -76,6 +75,7 @@ class Wait(Message, kw_only=True):
     on_limit: Literal["wait", "fail"] | None = None
     usage: bool = False  # Also wait for the turn's tokens and cost, which Claude Code reports a moment later.
     key: str | None = None
+    replay: bool = False  # With `follow`: send the text of a turn that has ended, too.
     peek: bool = False  # Leave the result unread, for a client that will send `MarkRead` once it has it.
 
 

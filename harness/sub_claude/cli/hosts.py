@@ -75,6 +75,8 @@ def list_hosts(client: Client, arguments: Arguments) -> None:
         hosts = {str(client.host): registry.find(hosts, str(client.host))}
     described = {}
     with contextlib.closing(Router(client)) as router:
+        for name in hosts:
+            router.records.set_silent(name, False)  # Whoever asks this wants them all tried afresh.
         for answer in survey.ask(router, list(hosts), "room", {}):
             described[answer.host] = _describe(hosts[answer.host], answer)
             if arguments.json:

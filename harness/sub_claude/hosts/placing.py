@@ -20,15 +20,15 @@ if TYPE_CHECKING:
 SECONDS_FOR_A_BETTER_OFFER = 0.15
 
 
-def start_anywhere(router: Router, fields: dict[str, Any]) -> Job:
+def start_anywhere(router: Router, operation: str, fields: dict[str, Any]) -> Job:
     *better, last = [room["host"] for room in rooms_for(router, fields.get("options", {}))]
     for host in better:
         try:
-            return router.call_on(router.member(host), "start", None, fields)  # type: ignore[no-any-return]
+            return router.call_on(router.member(host), operation, None, fields)  # type: ignore[no-any-return]
         except SubClaudeError as error:
             if error.code != "unreachable":  # Only then do we know that the host never got the job.
                 raise
-    return router.call_on(router.member(last), "start", None, fields)  # type: ignore[no-any-return]
+    return router.call_on(router.member(last), operation, None, fields)  # type: ignore[no-any-return]
 
 
 def rooms_for(router: Router, options: dict[str, Any], patient: bool = False) -> list[dict[str, Any]]:

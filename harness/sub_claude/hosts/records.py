@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import os
 import sys
+import time
 from _blake2 import blake2s
 
 from sub_claude import paths, wire
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from sub_claude.hosts.registry import Host
 
 ID_CHARACTERS = 8
+SECONDS_TO_REMEMBER_SILENCE = 120
 
 
 def is_start_of_id(reference: str) -> bool:
@@ -99,10 +101,13 @@ class Records:
             _remove(f"{self._folder}/jobs/{job}")
 
     def is_silent(self, host: str) -> bool:
-        return self._get(f"silent/{host}") is not None
+        return 0 <= time.time() - int(self._get(f"silent/{host}") or 0) < SECONDS_TO_REMEMBER_SILENCE
 
     def set_silent(self, host: str, is_silent: bool) -> None:
-        self._put(f"silent/{host}", host) if is_silent else _remove(f"{self._folder}/silent/{host}")
+        if not is_silent:
+            _remove(f"{self._folder}/silent/{host}")
+        elif not self.is_silent(host):
+            self._put(f"silent/{host}", str(int(time.time())))
 
     def _get(self, record: str) -> str | None:
         try:

@@ -69,7 +69,7 @@ def read(env: Mapping[str, str]) -> dict[str, Host]:
     path = paths.hosts_file(env)
     try:
         with open(path, "rb") as file:
-            text = file.read().decode().removeprefix("\ufeff").strip()
+            text = file.read().decode("utf-8-sig").strip()
         return {name: _host(name, entry) for name, entry in _table(wire.loads(text or "{}"), "the file").items()}
     except (FileNotFoundError, NotADirectoryError):
         return {}

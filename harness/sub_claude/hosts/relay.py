@@ -6,6 +6,8 @@ A request comes with no environment and no settled directory. The relay gives it
 import contextlib
 import json
 import os
+import shutil
+import sys
 from collections.abc import AsyncIterator
 from typing import Any
 
@@ -21,7 +23,10 @@ SECONDS_OF_SILENCE = 60
 
 def serve() -> None:
     os.write(1, b"\n" + ssh.GREETING + f"{wire.VERSION}\n".encode())
-    trio.run(_serve, dict(os.environ))
+    env = dict(os.environ)
+    if not shutil.which("sub-claude"):  # With --bin. Jobs need it to start jobs of their own.
+        env["PATH"] = f"{env.get('PATH', os.defpath)}:{os.path.dirname(os.path.abspath(sys.argv[0]))}"
+    trio.run(_serve, env)
 
 
 async def _serve(env: dict[str, str]) -> None:

@@ -26,7 +26,9 @@ SECONDS_OF_OUTAGE = 60
 SECONDS_PAST_A_TIMEOUT = 5  # For the answer to a wait that has timed out there.
 LONGEST_PAUSE = 5
 
+_LOST = "the connection was lost"
 _NEED_A_DIRECTORY = {"start", "pool_init", "pool_resize", "pool_status", "pool_stop", "pool_gc"}
+_NEED_A_DIRECTORY |= {"delegate", "reset_conversations"}
 
 
 class Member(Client):
@@ -144,7 +146,7 @@ class Remote(Member):
         return bool(self.call("is_daemon_running"))
 
     def _ask(self, operation: str, on_item: Callable[[Any], None] | None, fields: dict[str, Any]) -> Any:
-        if operation in ("start", "followup") and len(fields["prompt"]["text"]) > PROMPT_BYTES:
+        if operation in ("start", "followup", "delegate") and len(fields["prompt"]["text"]) > PROMPT_BYTES:
             raise SubClaudeError("limit", f"a prompt may be at most {PROMPT_BYTES // 2**20} MiB; name a file instead")
         resumption, tell = Resumption(operation, fields, on_item, self.on_note), self.on_note
         self.on_note = resumption.note
@@ -167,7 +169,7 @@ class Remote(Member):
         patience = SECONDS_OF_OUTAGE_FOR_A_WAIT if is_waiting else SECONDS_OF_OUTAGE
         was_sent, failures, outage_began = False, 0, 0.0
         while True:
-            sent_at, cause = None, "the connection was lost"
+            sent_at, cause = None, _LOST
             try:
                 if self._deadline is not None:
                     fields["timeout"] = max(self._deadline - time.monotonic(), 0)
@@ -198,9 +200,11 @@ class Remote(Member):
             if now >= outage_began + patience:
                 doubt = ". It may have taken the request: see `sub-claude list` once it is back" if was_sent else ""
                 raise SubClaudeError("connection_lost" if was_sent else "unreachable", cause + doubt)
-            if failures:  # The first may be no more than a kept connection that had closed.
+            if failures or cause != _LOST:  # Otherwise it may be no more than a kept connection that had closed.
+                if failures < 2:
+                    resumption.note(f"host {self.name}: {cause}; trying again")
                 self.on_outage()
-                resumption.note(f"host {self.name}: {cause}; trying again")
+                failures += not failures
                 time.sleep(min(0.05 * 2**failures, LONGEST_PAUSE, (self._deadline or float("inf")) - now))
             failures = min(failures + 1, 10)
             resumption.restart()

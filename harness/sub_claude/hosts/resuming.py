@@ -26,7 +26,8 @@ class Resumption:
         self._may_repeat = False
 
     def restart(self) -> None:
-        self._may_repeat = bool(self._text)
+        if self._text:
+            self._may_repeat = self.fields["replay"] = True
 
     def note(self, text: str) -> None:
         if text not in self._notes:
@@ -45,7 +46,7 @@ class Resumption:
             self._on_item(item)
 
     def finish(self, result: Any) -> Any:
-        """A turn that ended while we were away streams nothing more, so its answer gives the rest."""
+        """Only a job's latest turn can be replayed. For an earlier one, its answer gives the rest."""
         if self._may_repeat and result["response"]:
             self.item(result["response"])
         return result

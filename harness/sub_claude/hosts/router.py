@@ -95,10 +95,10 @@ class Router:
             from sub_claude.hosts.waiting import next_to_end
 
             return next_to_end(self, fields)
-        if operation == "start" and self.client.host == AUTO:
+        if operation in ("start", "delegate") and self.client.host == AUTO:
             from sub_claude.hosts.placing import start_anywhere
 
-            return start_anywhere(self, fields)
+            return start_anywhere(self, operation, fields)
         scope = fields.get("scope", "own")
         spans = operation == "list" or (operation in ("stop", "clean") and scope != "all")
         if spans and len(names := self.hosts_in_scope(scope)) > 1:
@@ -112,11 +112,7 @@ class Router:
     def _call_about(self, reference: str, operation: str, on_item: OnItem, fields: dict[str, Any]) -> Any:
         if self.fixed_host:
             return self.call_on(self.member(self.fixed_host), operation, on_item, fields)
-        known = self.records.host_of(reference)
-        if known not in (None, LOCAL) and not self.others([str(known)]):
-            known = None
-        if not known and (sharing := self.records.hosts_with_prefix(reference) if not is_id(reference) else None):
-            known = self._search(reference, [LOCAL, *self.others(sharing)])
+        known = self._recorded_host(reference)
         try:
             return self.call_on(self.member(known or LOCAL), operation, on_item, fields)
         except SubClaudeError as error:
@@ -125,6 +121,16 @@ class Router:
             if not (known := self._search(reference, [n for n in (LOCAL, *self.others()) if n != (known or LOCAL)])):
                 raise
         return self.call_on(self.member(known), operation, on_item, fields)
+
+    def _recorded_host(self, reference: str) -> str | None:
+        if known := self.records.host_of(reference):
+            return known if known == LOCAL or self.others([known]) else None
+        sharing = set() if is_id(reference) else self.records.hosts_with_prefix(reference)
+        if not sharing or not (hosts := self.others(sharing)):
+            return None
+        if self._search(reference, [LOCAL]):
+            hosts.append(LOCAL)
+        return _only(hosts, reference)
 
     def _search(self, reference: str, names: list[str]) -> str | None:
         """The host of a job that we have no record of."""
@@ -142,17 +148,14 @@ class Router:
                 out_of_reach.append(answer.error)
             elif _UNKNOWN_JOB not in answer.error.message:  # It fits several jobs there.
                 raise answer.error
-        if len(found) > 1:
-            hosts = " and ".join(sorted(found))
-            raise SubClaudeError("unknown_id", f"{reference!r} fits jobs on {hosts}; give the id, or pass --host")
         for error in out_of_reach:
             self.client.on_note(error.message)
-        return found[0] if found else None
+        return _only(found, reference) if found else None
 
     def call_on(self, member: Member, operation: str, on_item: OnItem, fields: dict[str, Any]) -> Any:
         """Also keeps the records by which later calls find their host."""
         records, host = self.records, member.name
-        is_remote, submits = host != LOCAL, operation in ("start", "followup")
+        is_remote, submits = host != LOCAL, operation in ("start", "followup", "delegate")
         if is_remote and submits:
             records.use(host)  # First, so that `list` finds the job even if we never hear of it.
             fields = fields | {"key": fields.get("key") or member.new_key()}
@@ -163,7 +166,7 @@ class Router:
                 self._confirm(member, result)
         else:
             result = member.call(operation, on_item, **fields)
-        if operation == "start" and result["name"]:
+        if operation in ("start", "delegate") and result["name"]:
             records.place_name(result["name"], host)
         if is_remote and submits:
             records.expect(result, host)
@@ -180,6 +183,13 @@ class Router:
                 member.call("mark_read", job=job["id"], turn=job["turn"])
         except SubClaudeError as error:
             self.client.on_note(f"{error.message}. A bare `wait` may give job {job['id']} again")
+
+
+def _only(hosts: list[str], reference: str) -> str:
+    if len(hosts) > 1:
+        where = " and ".join(sorted(hosts))
+        raise SubClaudeError("unknown_id", f"{reference!r} fits jobs on {where}; give the id, or pass --host")
+    return hosts[0]
 
 
 def has_ended(job: dict[str, Any]) -> bool:

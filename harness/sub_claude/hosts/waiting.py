@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from sub_claude.hosts.router import Router
 
 SECONDS_BETWEEN_LOOKS_FOR_NEW_HOSTS = 1
+SECONDS_TO_SAY_WHAT_IS_READY = 3
 
 
 def next_to_end(router: Router, fields: dict[str, Any]) -> Job:
@@ -24,14 +25,14 @@ def next_to_end(router: Router, fields: dict[str, Any]) -> Job:
     with Survey(router) as survey:
         watch = _Watch(router, survey, fields)
         while True:
-            watch.add_new_hosts()
+            watch.look_over_hosts()
             if host := watch.choose():
                 if job := watch.take(host):
                     return job
                 continue
             until = time.monotonic() + SECONDS_BETWEEN_LOOKS_FOR_NEW_HOSTS
             if timeout is not None:  # However short it is, each host gets to say what it has already.
-                end = began + (max(timeout, SECONDS_TO_ANSWER) if watch.has_unheard_host() else timeout)
+                end = began + (max(timeout, SECONDS_TO_SAY_WHAT_IS_READY) if watch.has_unheard_host() else timeout)
                 if time.monotonic() >= end:
                     raise SubClaudeError("timeout", f"no job has ended in {timeout:g} s; they go on")
                 until = min(until, end)
@@ -45,16 +46,20 @@ class _Watch:
     def __init__(self, router: Router, survey: Survey, fields: dict[str, Any]) -> None:
         self._router, self._survey, self._fields = router, survey, fields
         self._standings: dict[str, str] = {}
+        self._due: dict[str, float] = {}
         self._jobs: dict[str, str] = {}
         self._errors: dict[str, SubClaudeError] = {}
         self._expected_before: dict[str, list[str]] = {}
 
-    def add_new_hosts(self) -> None:
+    def look_over_hosts(self) -> None:
         for host in self._router.hosts_in_scope(self._fields.get("scope")):
             if host not in self._standings:
                 self._begin(host)
+            elif host != LOCAL and self._standings[host] == "unheard" and time.monotonic() > self._due[host]:
+                self._router.records.set_silent(host, True)
 
     def _begin(self, host: str) -> None:
+        self._due[host] = time.monotonic() + SECONDS_TO_ANSWER
         self._standings[host], self._expected_before[host] = "unheard", self._router.records.expected_from(host)
         self._survey.ask(
             host, "watch", {key: self._fields[key] for key in ("scope", "on_limit") if key in self._fields}
@@ -97,7 +102,9 @@ class _Watch:
             return host
         if host := next(filter(self._owes_us, self._errors), None):
             raise self._errors[host]
-        raise SubClaudeError("nothing_to_wait_for", "nothing to wait for: every result has been printed")
+        missed = ", ".join(host for host, standing in self._standings.items() if standing != "empty")
+        why = f"no result is due from {missed}, which could not be asked" if missed else "every result has been printed"
+        raise SubClaudeError("nothing_to_wait_for", f"nothing to wait for: {why}")
 
     def take(self, host: str) -> Job | None:
         try:

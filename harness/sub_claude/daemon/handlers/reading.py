@@ -55,6 +55,8 @@ async def wait(call: Call, request: protocol.Wait) -> object:
                 await follower.catch_up()
             if is_over():
                 break
+    if follower and request.replay:
+        await follower.replay()
     return await _outcome(call, job, request.turn, request.verbosity, request.usage, request.peek)
 
 
@@ -65,6 +67,7 @@ class _Follower:
         self._call, self._job, self._turn = call, job, turn
         self._tracker: TurnTracker | None = None
         self._sent = 0
+        self._saw_it_live = False
 
     def _current(self) -> TurnTracker | None:
         slot = self._call.daemon.pools.slot_of(self._job)
@@ -81,6 +84,20 @@ class _Follower:
                 await self._call.send(text)
             else:
                 self._tracker, self._sent = self._current(), 0
+                self._saw_it_live = True
+
+    async def replay(self) -> None:
+        """The text of a turn that was over before we came, as it would have been streamed."""
+        if self._saw_it_live or not self._job.ended or self._turn not in (None, self._job.turn):
+            return
+        texts: list[str] = []
+        for entry in self._call.daemon.store.entries(self._job.id):
+            if entry.kind == "prompt":
+                texts.clear()
+            elif entry.kind == "text" and entry.text:
+                texts.append(entry.text if not texts or texts[-1].endswith("\n") else f"\n{entry.text}")
+        if texts:
+            await self._call.send("".join(texts))
 
 
 def _needs_attention(job: Job, request: protocol.Wait) -> bool:
