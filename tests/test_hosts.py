@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 from collections import Counter
 
 import pexpect
@@ -25,10 +26,15 @@ def test_the_readme_example_runs_on_a_host(fleet, make_host):
     job = fleet.run("--host", "one", "start", "refactor auth module")
     assert "You said: refactor auth module" in fleet.run("wait", job)
     assert follow_up(fleet, job, "now suggest improvements") == "You said: now suggest improvements"
-    assert (
-        fleet.ask("review this", "--host", "one", stdin="+ a line\n").split()
-        == ["You", "said:", "review", "this", "+", "a", "line"]
-    )
+    assert fleet.ask("review this", "--host", "one", stdin="+ a line\n").split() == [
+        "You",
+        "said:",
+        "review",
+        "this",
+        "+",
+        "a",
+        "line",
+    ]
     assert [(found["host"], found["cwd"]) for found in fleet.json("status", job)] == [("one", str(host.fleet.project))]
     assert len(prompts_seen(host.fleet)) == 3
     assert not fleet.api.requests
@@ -284,9 +290,26 @@ def test_ssh_failures_name_their_cause(fleet, make_host):
 )
 def test_bad_hosts_are_refused(fleet, words):
     options = [word for word in words if word.startswith("--")]
-    done = fleet.cli("host", "add", *options, "--", *words[len(options) :])
+    done = fleet.cli("host", "add", *options, "--", *words[len(options) :], PATH="/nowhere")
     assert (done.returncode, done.stderr.count("\n")) == (2, 1)
     assert not (fleet.home / ".sub-claude" / "hosts.json").exists()
+
+
+@fake_only
+def test_a_master_connection_of_the_users_is_used_and_outlives_ours(fleet, make_host):
+    host = make_host()
+    with tempfile.TemporaryDirectory(dir="/tmp") as short:
+        host.ssh_config.write_text(f"{host.ssh_config.read_text()}ControlMaster auto\nControlPath {short}/control\n")
+        with subprocess.Popen(["ssh", "-N", "one"], env=fleet.env) as master:
+            try:
+                fleet.wait_until(lambda: os.path.exists(f"{short}/control"))
+                host.authorized_keys.write_text("")
+                assert fleet.json("host", "add", "one")[0]["reachable"]
+                fleet.run("host", "remove", "one")
+                fleet.wait_until(lambda: not host.links())
+                assert master.poll() is None
+            finally:
+                master.terminate()
 
 
 @fake_only

@@ -122,6 +122,29 @@ def test_a_result_sent_into_a_dead_link_stays_unread(fleet, host, spawn):
 
 
 @fake_only
+def test_a_bare_wait_that_is_cut_while_taking_a_result_gets_it_again(fleet, host):
+    text = "word " * 6000 + "end"
+    host.fleet.scenario(rules({"prompt": "long", "text": text}))
+    job = fleet.run("--host", "one", "start", "long")
+    fleet.wait_until(lambda: host.fleet.job(job)["response"])
+    host.wire.cuts_after = len(text) // 2
+    assert fleet.run("-v", "response", "wait") == text
+    assert host.wire.connections == 2
+    assert fleet.cli("wait").returncode == 4
+
+
+@fake_only
+def test_events_go_on_after_a_cut(fleet, host, spawn):
+    job = fleet.run("--host", "one", "start", "hold")
+    events = map(json.loads, spawn("--host", "one", "events", "--follow").stdout)
+    assert [next(events)["event"] for _ in range(2)] == ["queued", "processing"]
+    host.wire.cut()
+    host.fleet.api.open_gate("hold")
+    assert next(events)["event"] == "finished"
+    assert fleet.job(job)["response"] == "released: hold"
+
+
+@fake_only
 def test_an_action_whose_reply_is_lost_is_not_repeated(fleet, host, spawn):
     job = fleet.run("--host", "one", "start", "hold")
     host.wire.loses_replies = True

@@ -44,6 +44,7 @@ class Wire:
         self.connections = 0
         self.is_down = False  # New connections are closed at once.
         self.loses_requests = self.loses_replies = False  # With both, it is a network that has gone silent.
+        self.cuts_after: int | None = None  # So many more bytes of replies.
         self._ends: set[socket.socket] = set()
         self._accepting = threading.Thread(target=self._accept, daemon=True)
         self._is_closed = False
@@ -78,6 +79,11 @@ class Wire:
             for end in (near, far):
                 end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             while data := (source := select.select([near, far], [], [])[0][0]).recv(2**16):
+                if source is far and self.cuts_after is not None:
+                    self.cuts_after -= len(data)
+                    if self.cuts_after < 0:
+                        self.cuts_after = None
+                        break
                 if not (self.loses_requests if source is near else self.loses_replies):
                     (far if source is near else near).sendall(data)
         self._ends.discard(near)
@@ -98,7 +104,7 @@ class SshHost:
             self.known_hosts.write_text(f"{name} {(self.root / 'host_key.pub').read_text()}")
             self.ssh_config = self._client_side / f"{name}.conf"
             self.ssh_config.write_text(
-                f"Host {name}\nHostName 127.0.0.1\nPort {self.wire.port}\nHostKeyAlias {name}\n"
+                f"Host {name}\nHostName 127.0.0.1\nPort {self.wire.port}\nHostKeyAlias {name}\nProxyCommand none\n"
                 f'UserKnownHostsFile "{self.known_hosts}"\n'
             )
             self._stack = stack.pop_all()
@@ -163,7 +169,8 @@ def _prepare_client(caller: Fleet) -> Path:
         (folder / "config").write_text(
             f'Include "{folder}/*.conf"\nHost *\nUser {getpass.getuser()}\nIdentityFile "{folder}/key"\n'
             "IdentitiesOnly yes\nIdentityAgent none\nUpdateHostKeys no\nKexAlgorithms curve25519-sha256\n"
-            "UserKnownHostsFile /dev/null\nGlobalKnownHostsFile /dev/null\nHostName 127.0.0.1\n"
+            "UserKnownHostsFile /dev/null\nGlobalKnownHostsFile /dev/null\n"
+            "ProxyCommand false\n"  # So that any other name leads nowhere.
         )
         command = shlex.join([str(shutil.which("ssh")), "-F", str(folder / "config")])
         (folder / "ssh").write_text(f'#!/bin/sh\nexec {command} "$@"\n')

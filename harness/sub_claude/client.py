@@ -109,6 +109,14 @@ class Client:
 
         return rooms_for(self._own_router(), options, patient=True)
 
+    def directory_on_host(self, path: str) -> str:
+        """What the host makes of a path: a relative one is taken as here and then mapped, any other as -C is."""
+        named = path if path.startswith(("/", "~")) else None
+        with Client(
+            self.cwd if named else os.path.join(self.cwd, path), self.env, host=self.host, host_dir=named
+        ) as there:
+            return str(there.call("room")["cwd"])
+
     @staticmethod
     def new_key() -> str:
         return os.urandom(12).hex()

@@ -53,6 +53,8 @@ def change(client: Client, arguments: Arguments) -> None:
     elif key == "guidance":
         request = {"add_guidance": value.strip()}
     elif key == "rule":
+        if client.is_remote and arguments.in_directory:  # A rule for our path would bind no job there.
+            arguments.in_directory = client.directory_on_host(arguments.in_directory)
         request = {"rule": _rule(arguments, _names(value))}
     else:
         request = {"settings": {key: None if arguments.remove else converted(key, _SETTINGS[key], value)}}

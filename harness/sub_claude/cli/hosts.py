@@ -21,7 +21,7 @@ COMMAND_BYTES = 60_000  # Twice this, as hex digits, has to fit in one argument.
 
 def add(client: Client, arguments: Arguments) -> None:
     name, replaced = arguments.name, []
-    with contextlib.closing(Router(client)) as router:
+    with contextlib.closing(Router(client.on(None, "~"))) as router:  # Wherever we are, that host has a home.
         router.require_user()
 
         def change(hosts: dict[str, registry.Host]) -> None:
@@ -38,8 +38,8 @@ def add(client: Client, arguments: Arguments) -> None:
         [answer] = survey.ask(router, [name], "room", {}, None)
     done = f"host {name} {'changed' if replaced else 'added'}"
     output.json_line(_describe(host, answer)) if arguments.json else output.line(done)
-    if answer.error:
-        output.warn(answer.error.message)
+    if trouble := _trouble(_describe(host, answer)):
+        output.warn(trouble)
 
 
 def _updated(before: registry.Host | None, arguments: Arguments) -> registry.Host:
@@ -88,9 +88,14 @@ def list_hosts(client: Client, arguments: Arguments) -> None:
         return
     header = ["HOST", "DESTINATION", "STATE", "VERSION", "FREE", "PROFILES"]
     output.table([header, *(_row(described[name]) for name in hosts)])
-    for host in described.values():
-        if host["error"]:
-            output.note(host["error"]["message"])
+    for trouble in filter(None, map(_trouble, described.values())):
+        output.note(trouble)
+
+
+def _trouble(host: dict[str, Any]) -> str | None:
+    if host["error"]:
+        return str(host["error"]["message"])
+    return f"host {host['name']} cannot run a job: {host['obstacle']}" if host["obstacle"] else None
 
 
 def _describe(host: registry.Host, answer: survey.Answer) -> dict[str, Any]:

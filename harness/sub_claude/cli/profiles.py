@@ -51,6 +51,8 @@ def add(client: Client, arguments: Arguments) -> None:
     if (arguments.api or arguments.key_stdin) and not arguments.base_url:
         raise SubClaudeError("usage", "an API profile needs --base-url, such as https://api.anthropic.com")
     if arguments.config_dir is not None:
+        if client.is_remote and not arguments.config_dir.startswith(("/", "~")):
+            raise SubClaudeError("usage", "with --host, --config-dir is a path there: start it with / or '~/'")
         profile["config-dir"] = absolute(arguments.config_dir)
     key = None
     if arguments.base_url and not arguments.key_env and not arguments.key_command:

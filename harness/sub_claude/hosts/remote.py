@@ -25,10 +25,11 @@ SECONDS_OF_OUTAGE_FOR_A_WAIT = 900
 SECONDS_OF_OUTAGE = 60
 SECONDS_PAST_A_TIMEOUT = 5  # For the answer to a wait that has timed out there.
 LONGEST_PAUSE = 5
+MOST_REPLACEMENTS = 4
 
 _LOST = "the connection was lost"
-_NEED_A_DIRECTORY = {"start", "pool_init", "pool_resize", "pool_status", "pool_stop", "pool_gc"}
-_NEED_A_DIRECTORY |= {"delegate", "reset_conversations"}
+_NEED_A_DIRECTORY = {"start", "plan", "pool_init", "pool_resize", "pool_status", "pool_stop", "pool_gc"}
+_NEED_A_DIRECTORY |= {"plan", "delegate", "reset_conversations"}
 
 
 class Member(Client):
@@ -167,24 +168,25 @@ class Remote(Member):
         if is_waiting and fields.get("timeout") is not None:
             self._deadline = time.monotonic() + fields["timeout"]
         patience = SECONDS_OF_OUTAGE_FOR_A_WAIT if is_waiting else SECONDS_OF_OUTAGE
-        was_sent, failures, outage_began = False, 0, 0.0
+        was_sent, failures, replacements, outage_began = False, 0, 0, 0.0
         while True:
-            sent_at, cause = None, _LOST
+            sent_at = None
             try:
                 if self._deadline is not None:
                     fields["timeout"] = max(self._deadline - time.monotonic(), 0)
                 connection = self._send(operation, fields)
                 was_sent, sent_at = True, time.monotonic()
                 return self._read_reply(connection, resumption.item)
-            except (ConnectionError, TimeoutError):
+            except (ConnectionError, TimeoutError) as error:
                 self.close()
+                cause = _LOST if isinstance(error, ConnectionError) else "it does not answer"
             except BaseException as error:
                 self.close()
                 if not isinstance(error, SubClaudeError) or error.code not in ("unreachable", "daemon_replaced"):
                     raise
                 if error.code == "daemon_replaced":
                     was_sent = was_sent and operation in REPEATABLE  # This one was turned down unread.
-                    if failures > 2:
+                    if (replacements := replacements + 1) > MOST_REPLACEMENTS:
                         raise
                 elif not is_waiting and not (was_sent and fields.get("key")):
                     raise
@@ -195,16 +197,21 @@ class Remote(Member):
                 raise SubClaudeError("connection_lost", f"{cause} before the answer came; see whether it took effect")
             if not failures or (sent_at and now - sent_at > LONGEST_PAUSE):
                 failures, outage_began = 0, now
-            if is_waiting and now >= min(outage_began + patience, self._deadline or float("inf")):
-                raise SubClaudeError("timeout", f"{cause}. Its jobs go on, so wait again later")
-            if now >= outage_began + patience:
-                doubt = ". It may have taken the request: see `sub-claude list` once it is back" if was_sent else ""
-                raise SubClaudeError("connection_lost" if was_sent else "unreachable", cause + doubt)
             if failures or cause != _LOST:  # Otherwise it may be no more than a kept connection that had closed.
+                if (left := min(outage_began + patience, self._deadline or float("inf")) - now) <= 0:
+                    raise _giving_up(cause, is_waiting, was_sent)
                 if failures < 2:
                     resumption.note(f"host {self.name}: {cause}; trying again")
                 self.on_outage()
-                failures += not failures
-                time.sleep(min(0.05 * 2**failures, LONGEST_PAUSE, (self._deadline or float("inf")) - now))
+                failures = max(failures, 1)
+                time.sleep(min(0.05 * 2**failures, LONGEST_PAUSE, left))
             failures = min(failures + 1, 10)
             resumption.restart()
+
+
+def _giving_up(cause: str, is_waiting: bool, was_sent: bool) -> SubClaudeError:
+    if is_waiting:
+        return SubClaudeError("timeout", f"{cause}. Its jobs go on, so wait again later")
+    if was_sent:
+        return SubClaudeError("connection_lost", f"{cause}. It may have the request: see `sub-claude list` later")
+    return SubClaudeError("unreachable", cause)

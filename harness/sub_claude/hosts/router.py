@@ -101,7 +101,8 @@ class Router:
             return start_anywhere(self, operation, fields)
         scope = fields.get("scope", "own")
         spans = operation == "list" or (operation in ("stop", "clean") and scope != "all")
-        if spans and len(names := self.hosts_in_scope(scope)) > 1:
+        shows_others = operation == "list" and scope != "own"  # Also a tree has other callers' jobs.
+        if spans and len(names := self.hosts_in_scope("all" if shows_others else "own")) > 1:
             from sub_claude.hosts import survey
 
             if operation == "list":
