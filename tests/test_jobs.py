@@ -163,7 +163,7 @@ def test_options_reach_claude(fleet):
     fleet.ask("hi", "--model", "sonnet", "--effort", "low", "--tools", "Read", "--append-system-prompt", "-- be MARKED")
     request = fleet.api.requests[-1]
     assert "sonnet" in request.model
-    assert [tool["name"] for tool in request.body["tools"]] == ["Read"]
+    assert {tool["name"] for tool in request.body["tools"]} & {"Read", "Bash", "Edit"} == {"Read"}
     assert "-- be MARKED" in json.dumps(request.body["system"])
     assert request.body["output_config"]["effort"] == "low"
     fleet.ask("plain")

@@ -39,6 +39,14 @@ def test_fan_out_has_a_limit_and_stop_reaches_the_tree(fleet):
     assert {job["state"] for job in fleet.json("list", "--all")[1:]} <= {"stopped", "cancelled"}
 
 
+@pytest.mark.fake_only
+def test_a_profiles_cap_cannot_keep_a_child_from_its_waiting_parent(fleet):
+    fleet.scenario(rules(bash("^parent", f"{ASK} child --block 2>/dev/null")))
+    fleet.add_profiles("a")
+    fleet.run("profile", "set", "a", "--max-jobs", "1")
+    assert fleet.ask("parent", "--profile", "a", "--allowed-tools", "Bash") == "ran: You said: child"
+
+
 def test_a_worker_gains_nothing(fleet):
     attempts = [
         "start x --trust",

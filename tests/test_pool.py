@@ -127,6 +127,27 @@ def test_instructions_edited_while_a_slot_was_warm_are_used(fleet):
         fleet.run("offload", job)
 
 
+@pytest.mark.real_only
+def test_commits_and_skills_added_while_a_slot_was_warm_are_seen(fleet):
+    def git(*arguments):
+        subprocess.run(
+            ["git", "-c", "user.name=t", "-c", "user.email=t@example.com", *arguments],
+            cwd=fleet.project,
+            env=fleet.env,
+            check=True,
+        )
+
+    git("init", "-q")
+    fleet.run("pool", "init", "--size", "1")
+    git("commit", "-q", "--allow-empty", "-m", "NEW-COMMIT")
+    fleet.ask("one")
+    assert "NEW-COMMIT" in json.dumps(fleet.api.requests[-1].body)
+    (skill := fleet.project / ".claude" / "skills" / "new").mkdir(parents=True)
+    (skill / "SKILL.md").write_text("---\ndescription: NEW-SKILL\n---\nDo it.")
+    fleet.ask("two")
+    assert "NEW-SKILL" in json.dumps(fleet.api.requests[-1].body)
+
+
 def test_callers_never_run_on_each_others_credentials_or_environment(fleet):
     fleet.scenario(rules(bash("env", "echo $WHO-$EXTRA")))
     fleet.run("pool", "init", "--size", "2", "--allowed-tools", "Bash")

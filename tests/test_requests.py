@@ -45,7 +45,7 @@ def test_an_answer_reaches_the_model(fleet):
 
 def test_an_approved_plan_changes_the_mode_for_that_job_alone(fleet):
     write = {"tool": "Write", "input": {"file_path": str(fleet.project / "{prompt}.txt"), "content": "x"}}
-    plan = {"tool": "ExitPlanMode", "input": {"plan": "write a file"}}
+    plan = {"tool": "ExitPlanMode"}
     fleet.scenario(
         rules({"prompt": "planned", "steps": [plan, write, {"text": "done"}]}, {"steps": [write, {"text": "over"}]})
     )

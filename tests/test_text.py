@@ -25,6 +25,8 @@ UNCHANGED = [
     "x" * 790,
     "😀" * 500,
     CODE,
+    CODE[:5000],
+    "y " * 4000 + "z",
     DIFF,
 ]
 CHANGED = {
@@ -45,7 +47,7 @@ def test_prompts_reach_the_api_as_text(fleet):
     with fleet.client() as client:
         client.call("pool_init", size=1)
         for prompt in [*UNCHANGED, *CHANGED]:
-            assert client.wait(client.start(prompt)["id"])["error"] is None, prompt[:50]
+            assert client.wait(client.start(prompt)["id"])["state"] == "finished(idle)", prompt[:50]
     assert len(DIFF.encode()) > 1_000_000
     assert prompts_seen(fleet) == [*UNCHANGED, *CHANGED.values()]
     assert (fleet.project / "x").exists()

@@ -103,7 +103,7 @@ class Config:
     @property
     def chosen_model(self) -> str | None:
         name = self.arguments.value("model") or self.env.get("ANTHROPIC_MODEL") or self.settings.get("model")
-        return MODELS.get(name, name) if name and name != "default" else None
+        return MODELS.get("opus" if name == "default" else name, name) if name else None
 
     def effort(self) -> str:
         asked = self.arguments.value("effort")

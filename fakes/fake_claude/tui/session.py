@@ -124,8 +124,18 @@ class Session:
             self.transcript.load(source)
             if (response := self.transcript.last_response()) and not self.config.chosen_model:
                 self.model = response["message"]["model"]
-        files = "\n\n".join(f"Contents of {path}:\n\n{text.strip()}" for path, text in self.config.instructions())
-        self.opening = [reminder(f"Codebase and user instructions are shown below.\n\n{files}")] if files else []
+            for record in self.transcript.records:
+                if record["type"] == "assistant" and record.get("apiBlockIndex") == 0:
+                    self.count_usage(record["message"])  # The cost is the conversation's, across resumes.
+        self._opening: list[Json] | None = None
+
+    @property
+    def opening(self) -> list[Json]:
+        """CLAUDE.md is read at the conversation's first request."""
+        if self._opening is None:
+            files = "\n\n".join(f"Contents of {path}:\n\n{text.strip()}" for path, text in self.config.instructions())
+            self._opening = [reminder(f"Codebase and user instructions are shown below.\n\n{files}")] if files else []
+        return self._opening
 
     def new_transcript(self, path: Path, heading: list[Json] | None = None, **extra: object) -> Transcript:
         config = self.config

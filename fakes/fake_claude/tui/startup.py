@@ -24,18 +24,21 @@ async def pass_startup_dialogs(session: Session) -> bool:
         await ask(Dialog("Security notes:\n\nClaude can make mistakes.", footer="Press Enter to continue"))
         config.remember("hasCompletedOnboarding", True)
     if "trust" in dialogs and not any(choices.get(f"trusted:{folder}") for folder in _covering(config.cwd)):
-        options = ["No, exit", "Yes, I trust this folder"][:: -1 if config.switches.trust_yes_first else 1]
-        text = f"Trust this folder?\n\n{config.cwd}\n\nFiles here can run code without asking.\n"
+        main = _covering(config.cwd)[-1]
+        is_worktree = any((folder / ".git").is_file() for folder in _covering(config.cwd)) and (main / ".git").is_dir()
+        kind, where = ("repository", f"{main}\nOpened from {config.cwd}") if is_worktree else ("folder", config.cwd)
+        options = ["No, exit", f"Yes, I trust this {kind}"][:: -1 if config.switches.trust_yes_first else 1]
+        text = f"Trust this {kind}?\n\n{where}\n\nFiles here can run code without asking.\n"
         session.hooks.are_trusted = False
         report: tuple[str, str] | None = ("permission", "trust this folder")
         if config.switches.is_early:
             text = f"Accessing workspace:\n\n{config.cwd}\n\nQuick safety check: Is this a project you trust?\n"
             report = None
         answer = await ask(Dialog(text, options, numbered=False, report=report))
-        if answer != options.index("Yes, I trust this folder"):
+        if answer != options.index(f"Yes, I trust this {kind}"):
             return False
         session.hooks.are_trusted = True
-        config.remember(f"trusted:{config.cwd}", True)
+        config.remember(f"trusted:{main if is_worktree else config.cwd}", True)
     if "mcp_server" in dialogs and not (
         settings.get("enableAllProjectMcpServers") or config.arguments.has("strict-mcp-config")
     ):

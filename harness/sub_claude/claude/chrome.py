@@ -4,9 +4,11 @@ import re
 from dataclasses import dataclass
 
 CURSOR = "❯"
-TRUST_LABEL = "Yes, I trust this folder"
+SHELL_MODE = "!"
 
+_TRUST_LABELS = ("Yes, I trust this folder", "Yes, I trust this repository")  # The second in a worktree.
 _NUMBER = re.compile(r"^(?:\d+\.\s+)?(?:✔\s+)?")
+_FOOTER_LINES = 4
 _ONBOARDING = ("Choose the text style", "Select login method")
 
 
@@ -19,6 +21,10 @@ class Dialog:
     @property
     def is_onboarding(self) -> bool:
         return any(words in self.text for words in _ONBOARDING)
+
+    @property
+    def trust(self) -> str | None:
+        return next((option for option in self.options if option in _TRUST_LABELS), None)
 
     def find(self, label: str) -> str | None:
         """The option with this label, number, or unmistakable beginning."""
@@ -53,12 +59,18 @@ def _split_at_box(screen: str) -> tuple[str, str] | None:
     """The input box's text, and the footer below it."""
     lines = screen.split("\n")
     rules = [index for index, line in enumerate(lines) if _is_rule(line)]
-    if len(rules) < 2 or not lines[rules[-2] + 1].startswith(CURSOR):
+    if not rules:
         return None
-    below = lines[rules[-1] + 1 :]
-    if any(line.lstrip().startswith(CURSOR) for line in below):
+    box, below = lines[rules[-2] + 1 if len(rules) > 1 else 0 : rules[-1]], lines[rules[-1] + 1 :]
+    footer = "\n".join(below).rstrip()
+    if not box or any(line.lstrip().startswith(CURSOR) for line in below):
         return None
-    return "\n".join(lines[rules[-2] + 1 : rules[-1]])[1:].strip(), "\n".join(below)
+    # A long prompt pushes the top of the box off the screen. A dialog has more below its rule, and names its keys.
+    is_tall_box = len(rules) == 1 and 0 < len(footer.splitlines()) <= _FOOTER_LINES and "esc to" not in footer.lower()
+    is_tall_box = is_tall_box and not any(line[:2].strip() for line in box[1:])
+    if is_tall_box or (len(rules) > 1 and box[0].startswith(CURSOR)):
+        return "\n".join(box).removeprefix(CURSOR).strip(), footer
+    return None
 
 
 def input_box(screen: str) -> str | None:
@@ -67,13 +79,24 @@ def input_box(screen: str) -> str | None:
     return parts[0] if parts else None
 
 
+def open_draft(screen: str) -> str | None:
+    """The box's line when a person has left it in shell mode, or with completions below it. Neither is a dialog."""
+    lines = screen.split("\n")
+    rules = [index for index, line in enumerate(lines) if _is_rule(line)]
+    if len(rules) < 2 or _split_at_box(screen):
+        return None
+    box = "\n".join(lines[rules[-2] + 1 : rules[-1]])
+    is_completing = box.startswith(CURSOR) and any(word[0] in "/@" for word in box.split())
+    return box if box.startswith(SHELL_MODE) or is_completing else None
+
+
 def is_painted_at_rest(screen: str) -> bool:
     parts = _split_at_box(screen)
     return parts is not None and "esc to interrupt" not in parts[1]
 
 
 def read_dialog(screen: str) -> Dialog | None:
-    if not screen.strip() or _split_at_box(screen):
+    if not screen.strip() or _split_at_box(screen) or open_draft(screen):
         return None
     lines = screen.rstrip().split("\n")
     rules = [index for index, line in enumerate(lines[:-1]) if _is_rule(line)]
@@ -99,5 +122,5 @@ def last_lines(screen: str, count: int = 8) -> str:
     """The end of what was said on screen, for an error message."""
     lines = screen.split("\n")
     if _split_at_box(screen):
-        lines = lines[: [index for index, line in enumerate(lines) if _is_rule(line)][-2]]
+        lines = lines[: [index for index, line in enumerate(lines) if _is_rule(line)][-2:][0]]
     return "\n".join([line.rstrip() for line in lines if line.strip() and not _is_rule(line)][-count:])

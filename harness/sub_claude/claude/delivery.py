@@ -18,7 +18,8 @@ _PASTE_WOULD_CHANGE = re.compile(r"^\s*!|\.(?:png|jpe?g|gif|webp)\b", re.IGNOREC
 
 def prepare(prompt: Prompt, directories: set[str], home: str) -> str:
     """`directories` are those against which Claude Code may resolve an @path."""
-    text = prompt.text if prompt.slash else _disarm_command(prompt.text)
+    text = prompt.text.replace("\r\n", "\n").replace("\r", "\n")  # Claude Code does this to some prompts only.
+    text = text if prompt.slash else _disarm_command(text)
     if "@" in text and prompt.text != prompt.typed:
         text = _disarm_mentions(text, prompt.typed, directories, home)
     # Claude Code trims the space. Without it, Enter after a final \, :emoji or @path edits and does not send.

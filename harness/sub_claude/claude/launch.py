@@ -6,12 +6,14 @@ import shlex
 from dataclasses import dataclass
 from typing import Any
 
+from sub_claude.claude.accounts import config_directory
 from sub_claude.claude.environment import SILENCING
 from sub_claude.claude.hooks import HTTP_EVENTS
 from sub_claude.core.job import Options
 from sub_claude.files import write_private
 
-SESSION_NAME = "sub-claude"  # An unnamed conversation spends API calls on a title.
+# As the plugin names it, and as one would by hand. A copy costs each slot 80 MB, and a worker has the command line.
+OUR_MCP_SERVERS = ("plugin:worker-fleet:workers", "sub-claude")
 SECONDS_TO_ANSWER = 20 * 24 * 3600  # Near the longest timer that JavaScript has.
 
 # Outside a delivery it is the user's own editor, since tools and people at `attach` see VISUAL too.
@@ -48,6 +50,7 @@ def write_files(files: SlotFiles, hook_url: str, env: dict[str, str], extra_sett
         "hooks": {event: [{"hooks": [hook]}] for event, hook in hooks.items()},
         "statusLine": into("status-line"),
         "env": {**extra_settings.get("env", {}), **dict.fromkeys(SILENCING, ""), "VISUAL": files["editor"]},
+        "deniedMcpServers": [{"serverName": name} for name in OUR_MCP_SERVERS],
         "tui": "default",  # The full-screen renderer has no scrollback.
         "autoContinueAtUsageLimit": False,  # Or a job that has moved on would be continued here too.
         "prefersReducedMotion": True,
@@ -55,6 +58,14 @@ def write_files(files: SlotFiles, hook_url: str, env: dict[str, str], extra_sett
         "promptSuggestionEnabled": False,
     }
     write_private(files["settings.json"], json.dumps(settings))
+
+
+def extensions_stamp(env: dict[str, str], *directories: str) -> str:
+    """Changes when something is added that a running Claude Code would not notice, even after /clear."""
+    folders = [config_directory(env.get("CLAUDE_CONFIG_DIR"), env), *(f"{path}/.claude" for path in directories)]
+    paths = [f"{folder}/{kind}" for folder in folders for kind in ("skills", "commands", "agents")]
+    paths += [f"{directory}/.mcp.json" for directory in directories]
+    return repr([os.stat(path).st_mtime_ns if os.access(path, os.F_OK) else 0 for path in paths])
 
 
 def command_line(executable: str, options: Options, files: SlotFiles) -> list[str]:
@@ -68,4 +79,6 @@ def command_line(executable: str, options: Options, files: SlotFiles) -> list[st
     }
     # With "=", a value that starts with a dash stays a value.
     flags = [f"{flag}={value}" for flag, value in valued.items() if value is not None]
-    return [executable, *flags, "-n", SESSION_NAME, "--settings", files["settings.json"], *options.claude_args]
+    # An unnamed conversation spends API calls on a title, and two that share a name get a warning.
+    name = f"sub-claude-{os.path.basename(files.folder)[:6]}"
+    return [executable, *flags, "-n", name, "--settings", files["settings.json"], *options.claude_args]

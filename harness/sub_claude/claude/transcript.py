@@ -30,8 +30,13 @@ class _Tokens(msgspec.Struct):
     cache_creation_input_tokens: int | None = None
 
 
+class _Block(msgspec.Struct):
+    type: str = ""
+
+
 class _Message(msgspec.Struct):
     id: str = ""
+    content: list[_Block] | str = ""
     usage: _Tokens | None = None
 
 
@@ -80,6 +85,7 @@ def size_of(path: str | None) -> int:
 class Reading:
     added: Usage = field(default_factory=Usage)  # Its cost is the session's total, where one was written.
     counted: dict[str, tuple[int, str]] = field(default_factory=dict)
+    has_thinking: bool = False
 
 
 def read_usage(transcript: str, counted: dict[str, tuple[int, str]]) -> Reading:
@@ -93,6 +99,7 @@ def read_usage(transcript: str, counted: dict[str, tuple[int, str]]) -> Reading:
         for record, offset in _records(path, offset):  # noqa: B007, B020
             if record.type == "assistant" and record.message and record.message.usage:
                 messages[record.message.id] = record.message.usage
+                reading.has_thinking |= _Block("thinking") in list(record.message.content)
             elif record.type == "cost-state" and path == transcript:
                 reading.added.cost_usd = record.total_cost
         for tokens in (tokens for message_id, tokens in messages.items() if message_id != last_id):

@@ -67,11 +67,14 @@ class Tui:
         self.directories: set[str] = set()
         self.end: str | None = None
         self.box_may_hold_text = False
+        self.has_had_typist = False  # A draft that they stashed comes back after any later prompt.
         self.keyboard = trio.StrictFIFOLock()  # Held through a delivery, so that no key typed by hand gets into it.
         self._approvals: list[Approval] = []
         self._status_is_spent = False  # It still tells of a request that we have answered.
         self._statuses = self._paste_switches = 0
         self._probed = False
+        self._screen_at_enter: str | None = None
+        self._entered: str | None = None
         self._mode = self._model = ""
 
     @contextlib.asynccontextmanager
@@ -116,12 +119,17 @@ class Tui:
 
     @property
     def is_at_box(self) -> bool:
-        return self.status.at_rest and self.screen.takes_pastes and chrome.input_box(self.screen.text()) is not None
+        return self.status.at_rest and self.screen.takes_pastes and self._shows_box()
+
+    def _shows_box(self) -> bool:
+        return chrome.input_box(self.screen.text()) is not None or chrome.open_draft(self.screen.text()) is not None
 
     @property
     def is_painted(self) -> bool:
         """The report that a turn is over can come a frame before its answer is drawn."""
-        return chrome.is_painted_at_rest(self.screen.text())
+        screen = self.screen.text()
+        is_stale = screen == self._screen_at_enter or self._entered == _opening(chrome.input_box(screen) or "")
+        return chrome.is_painted_at_rest(screen) and (self.box_may_hold_text or not is_stale)
 
     def asking(self) -> Approval | Dialog | None:
         if self.status.awaits_answer and self._approvals:
@@ -159,7 +167,8 @@ class Tui:
             if not self.is_at_box:
                 return False
             with trio.move_on_after(SECONDS_TO_REACT) as patience:
-                if self.box_may_hold_text or not delivery.survives_paste(text):
+                await self._leave_shell_mode()
+                if self.box_may_hold_text or self.has_had_typist or not delivery.survives_paste(text):
                     await self._fill_through_editor(text)
                 else:
                     await self._paste(text)
@@ -171,13 +180,14 @@ class Tui:
             self.box_may_hold_text = chrome.input_box(self.screen.text()) is None or self.status.awaits_answer
             if self.box_may_hold_text:
                 return False
+            self._screen_at_enter, self._entered = self.screen.text(), _opening(text)
             await self.pty.write(keys.ENTER)
             return True
 
     async def empty_box(self) -> None:
         async with self.keyboard:
             await self._fill_through_editor("")
-            self.box_may_hold_text = False
+            self.box_may_hold_text, self._screen_at_enter = False, None
 
     def watch_switch(self, source: str) -> Callable[[], bool]:
         """Tells when a /clear or /resume that is about to be entered has ended. A prompt sent earlier vanishes."""
@@ -188,6 +198,13 @@ class Tui:
             return self._statuses > statuses and (self.status.state == "done" or (switched and self.status.at_rest))
 
         return has_ended
+
+    async def _leave_shell_mode(self) -> None:
+        """The editor replaces a draft and keeps its mode, in which a prompt would run as a command."""
+        if (chrome.open_draft(self.screen.text()) or "").startswith(chrome.SHELL_MODE):
+            await self._fill_through_editor("")
+            await self.pty.write(keys.BACKSPACE)
+            await self.until(lambda: chrome.input_box(self.screen.text()) is not None, SECONDS_TO_PAINT)
 
     async def _paste(self, text: str) -> None:
         before = chrome.input_box(self.screen.text())
@@ -200,7 +217,10 @@ class Tui:
         switches = self._paste_switches
         await self.pty.write(EDITOR_KEY)
         await self.until(lambda: self._paste_switches > switches and not os.path.exists(self._files["prompt"]))
-        await self.until(lambda: chrome.input_box(self.screen.text()) is not None, SECONDS_TO_PAINT)
+        await self.until(
+            lambda: chrome.input_box(self.screen.text()) is not None or (not text and self._shows_box()),
+            SECONDS_TO_PAINT,
+        )
 
     async def _read_output(self) -> None:
         tail = b""
@@ -296,3 +316,8 @@ class Tui:
             self._listener.on_leak("background work")
         elif hook.permission_mode not in (None, self._mode) and not hook.agent_id:
             self._listener.on_leak(f"permission mode {hook.permission_mode}")
+
+
+def _opening(text: str) -> str:
+    """Enough to know a prompt by, however the box wraps it."""
+    return "".join(text[:200].split())[:20]

@@ -38,6 +38,9 @@ def report(job: Job, arguments: Arguments, streamed: bool = False) -> int:
 def explain(job: Job) -> int:
     """Says on stderr why a job has no answer, if it has none."""
     state, name = job["state"], f"job {job['id']}"
+    if job.get("timed_out"):
+        output.aside(f"{name} is still {state}, and goes on; `sub-claude wait {job['id']}` waits for it")
+        return errors.EXIT_UNFINISHED
     if job["request"]:
         output.aside(describe_request(job))
         return errors.EXIT_BLOCKED
@@ -49,10 +52,7 @@ def explain(job: Job) -> int:
     if job["error"]:
         output.complain(f"{name}{' failed' if state == 'error' else ''}: {job['error']['message']}")
         return errors.EXIT_NO_QUOTA if job["error"]["code"] == "out_of_quota" else errors.EXIT_FAILED
-    if not state.startswith("finished"):
-        output.aside(f"{name} is still {state}, and goes on; `sub-claude wait {job['id']}` waits for it")
-        return errors.EXIT_UNFINISHED
-    return 0
+    return 0 if state.startswith("finished") else errors.EXIT_UNFINISHED
 
 
 def describe_request(job: Job) -> str:

@@ -161,6 +161,7 @@ class Job(msgspec.Struct, kw_only=True, weakref=True):
     transcript: str | None = None
     counted: dict[str, tuple[int, str]] = {}  # For each transcript file: bytes read, and the last message counted.
     usage: Usage = msgspec.field(default_factory=Usage)
+    has_thinking: bool = False
     earlier_cost: float = 0  # Of the sessions that it had before this one.
 
     @property

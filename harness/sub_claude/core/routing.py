@@ -26,6 +26,7 @@ class Needs:
     ceiling: tuple[str, ...] | None = None
     model: str | None = None
     current: str | None = None
+    is_owed: bool = False  # Its parent may be waiting for it, and must not be what keeps it under a profile's cap.
     reviewer: str | None = None  # It must not do the work that it is to judge.
 
 
@@ -119,7 +120,7 @@ def choose(
         return Limit(f"{name}: {limit.reason}" if name else limit.reason, limit.retry_at, limit.resets_at)
 
     def opens_at(name: str) -> float:
-        cap = config.profiles[name].max_jobs if name else None
+        cap = config.profiles[name].max_jobs if name and not needs.is_owed else None
         return math.inf if cap and running.get(name, 0) >= cap else health_of(name).next_start
 
     if needs.current in usable:

@@ -120,8 +120,8 @@ class Expire:
 
 
 Action = Run | Clear | Close | Prestart | Expire
-# The launch identity that a waiting job needs, or None if it cannot start now.
-Wants = Callable[[Waiting], str | None]
+# The launch identity that a waiting job needs, or None if it cannot start now. The flag: its parent is owed a slot.
+Wants = Callable[[Waiting, bool], str | None]
 
 
 def offload(slot: SlotState) -> Clear | Close:
@@ -143,7 +143,7 @@ def next_action(
     )
     for pool in waiting_pools:
         for waiting, lent in scene.admissible(pool):
-            if waiting.job not in scene.leaving and (identity := wants(waiting)) is not None:
+            if waiting.job not in scene.leaving and (identity := wants(waiting, scene.is_owed(waiting))) is not None:
                 if action := scene.place(pool, waiting, identity, lent):
                     return action
                 if not lent and waiting.job not in scene.holding:
@@ -180,6 +180,9 @@ class _Scene:
     def occupied(self, pool: PoolState) -> int:
         return sum(not slot.is_free(self.now) for slot in self.counted(pool))
 
+    def is_owed(self, waiting: Waiting) -> bool:
+        return waiting.parent in self.running and waiting.parent not in self.served_parents
+
     def admissible(self, pool: PoolState) -> Iterator[tuple[Waiting, bool]]:
         """The jobs that the pool has room for, best claim first, and whether that room is an owed extra slot."""
         for slot in self.of(pool):
@@ -188,7 +191,7 @@ class _Scene:
         has_room = self.occupied(pool) < pool.settings.size
         if not has_room or not self.can_get_process():
             for waiting in pool.children.values():
-                if waiting.parent in self.running and waiting.parent not in self.served_parents:
+                if self.is_owed(waiting):
                     yield waiting, True
         if has_room:
             for waiting in pool.queue.values():

@@ -5,13 +5,14 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import msgspec
 
 from sub_claude.claude import accounts, executable
 from sub_claude.claude.hooks import StatusLine
+from sub_claude.claude.launch import extensions_stamp
 from sub_claude.core import nesting, routing
 from sub_claude.core.config import Config, Profile
 from sub_claude.core.job import Job, Options, PermissionMode
@@ -84,11 +85,13 @@ class Accounts:
                 "use a shell with that one, or follow it up with a --profile",
             )
 
-    def route(self, job: Job, config: Config, running: Mapping[str, int], warm: Collection[str]) -> routing.Route:
+    def route(
+        self, job: Job, config: Config, running: Mapping[str, int], warm: Collection[str], is_owed: bool = False
+    ) -> routing.Route:
         def health_of(profile: str) -> Health:
             return self.health(account_key(job.executable, profile, job.credential))
 
-        return routing.choose(config, needs_of(job), health_of, running, warm, time.time())
+        return routing.choose(config, replace(needs_of(job), is_owed=is_owed), health_of, running, warm, time.time())
 
     def launch(self, job: Job, profile_name: str, caller_env: dict[str, str], config: Config) -> Launch:
         self._daemon.worktrees.require_usable(job)
@@ -121,6 +124,7 @@ class Accounts:
             "executable": f"{job.executable}:{executable.build_of(job.executable)}",
             "directory": f"{job.cwd}:{os.stat(job.cwd).st_ino}",
             "options": repr(flags),
+            "skills, commands, agents or MCP servers": extensions_stamp(caller_env, job.cwd, job.pool),
             "profile": repr((profile_name, profile)),
             "environment": fingerprint(
                 self._daemon.store.salt, [env, profile and caller_env.get(profile.key_env or "")]

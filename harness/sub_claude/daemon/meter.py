@@ -28,7 +28,7 @@ class Meter:
         reading = await trio.to_thread.run_sync(transcript.read_usage, job.transcript, before)
         if job.counted is not before or reading.counted == before:  # Another count was quicker, or nothing is new.
             return
-        job.counted = reading.counted
+        job.counted, job.has_thinking = reading.counted, job.has_thinking or reading.has_thinking
         for name in _TOKENS:
             setattr(job.usage, name, getattr(job.usage, name) + getattr(reading.added, name))
         self.set_cost(job, reading.added.cost_usd)

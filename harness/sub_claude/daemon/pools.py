@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
 import logging
 import math
@@ -224,10 +225,10 @@ class Pools:
             self.config(), running, {name for phase, name in profiles if phase in ("starting", "fresh", "idle")}
         )
 
-    def route(self, job: Job, seen: _Pass) -> routing.Route:
-        alike = (needs_of(job), job.executable, job.credential)
+    def route(self, job: Job, seen: _Pass, is_owed: bool = False) -> routing.Route:
+        alike = (needs_of(job), job.executable, job.credential, is_owed)
         if alike not in seen.routes:
-            seen.routes[alike] = self._daemon.accounts.route(job, seen.config, seen.running, seen.warm)
+            seen.routes[alike] = self._daemon.accounts.route(job, seen.config, seen.running, seen.warm, is_owed)
         return seen.routes[alike]
 
     def _step(self) -> bool:
@@ -236,7 +237,7 @@ class Pools:
             pool.can_prestart = bool(self._usable_templates(pool.key))
         cap = scheduler.process_cap(self.running.values(), seen.config.fleet.max_processes)
         action = scheduler.next_action(
-            self.running.values(), self.slots, lambda waiting: self._wants(waiting, seen), cap, time.time()
+            self.running.values(), self.slots, functools.partial(self._wants, seen), cap, time.time()
         )
         match action:
             case scheduler.Run():
@@ -269,11 +270,11 @@ class Pools:
 
         return list(filter(is_usable, self.templates.get(key, ())))
 
-    def _wants(self, waiting: Waiting, seen: _Pass) -> str | None:
+    def _wants(self, seen: _Pass, waiting: Waiting, is_owed: bool) -> str | None:
         wish = self.loads.get(waiting.job)
         job = wish.job if wish else self._daemon.ledger.active[waiting.job]
         try:
-            route = routing.Chosen(job.profile or "", job.why or "") if wish else self.route(job, seen)
+            route = routing.Chosen(job.profile or "", job.why or "") if wish else self.route(job, seen, is_owed)
             if isinstance(route, routing.Chosen):
                 if route.profile and route.profile not in seen.config.profiles:
                     raise SubClaudeError("config", f"its profile {route.profile} has been removed")
@@ -303,6 +304,11 @@ class Pools:
         moved_from, job.profile, job.why = job.profile, launch.profile_name or None, why if launch.profile else None
         if moved_from and moved_from != job.profile:
             self._daemon.ledger.note(job, f"moved from profile {moved_from} to {job.profile}: {why}")
+            left = self.config().profiles.get(moved_from)
+            if job.has_thinking and left and launch.profile and left.base_url != launch.profile.base_url:
+                self._daemon.ledger.note(
+                    job, "its earlier thinking is left out if this endpoint refuses the signatures"
+                )
         self._daemon.accounts.health(launch.account).record_start(time.time())
         self._daemon.ledger.change(job, "processing")
         slot.assign(job, launch)

@@ -86,7 +86,7 @@ class Slot:
     async def type_by_hand(self, typed: bytes) -> None:
         self.on_leak("keys typed by hand")
         async with self.tui.keyboard:
-            self.was_typed_into = self.tui.box_may_hold_text = True
+            self.was_typed_into = self.tui.has_had_typist = True
             self.state.last_used = time.time()
             await self.tui.pty.write(typed)
 
@@ -132,6 +132,8 @@ class Slot:
     async def _serve(self) -> None:
         pools = self.daemon.pools
         await start_up(self)
+        if self.job is None:  # A first conversation has the git status of the launch; a later one, that of its prompt.
+            await clear_conversation(self)
         while True:
             if self.state.leaving:
                 await self._let_go()

@@ -132,8 +132,9 @@ class TurnRunner:
                 await tui.until(lambda: tracker.ending or not tui.status.at_rest)
                 if not tracker.ending:
                     await tui.pty.write(keys.ESCAPE)
+                tui.box_may_hold_text = True  # A prompt with no reply yet goes back into it.
                 await tui.until(lambda: tracker.ending and tui.is_at_box and tui.is_painted)
-                await tui.empty_box()  # A prompt with no reply yet has gone back into it.
+                await tui.empty_box()
                 tracker.close()
                 self._end("stopped", error=reason)
                 return

@@ -2,6 +2,7 @@
 
 from sub_claude.errors import SubClaudeError
 
+BACKSPACE = b"\x7f"
 ENTER = b"\r"
 ESCAPE = b"\x1b"
 UP = b"\x1b[A"

@@ -45,7 +45,7 @@ async def wait(call: Call, request: protocol.Wait) -> object:
         return [note for note in notes + waiting if note not in told]
 
     follower = _Follower(call, job, request.turn) if request.follow else None
-    with trio.move_on_after(timeout):
+    with trio.move_on_after(timeout) as patience:
         while True:
             await changed.until(lambda: is_over() or news() or (follower and follower.is_behind()))
             for note in news():
@@ -55,9 +55,11 @@ async def wait(call: Call, request: protocol.Wait) -> object:
                 await follower.catch_up()
             if is_over():
                 break
+    timed_out = patience.cancelled_caught and not is_over()
     if follower and request.replay:
         await follower.replay()
-    return await _outcome(call, job, request.turn, request.verbosity, request.usage, request.peek)
+    outcome = await _outcome(call, job, request.turn, request.verbosity, request.usage, request.peek)
+    return outcome | {"timed_out": timed_out}
 
 
 class _Follower:

@@ -1,0 +1,262 @@
+"""Routing among profiles, and what happens when one runs out, is throttled, or is signed out."""
+
+import itertools
+import json
+import time
+from collections import Counter
+
+import pytest
+
+from helpers import HELD, answer, bash, finished_job, follow_up, kill_daemon, rules, slots, start_held
+from sub_claude.core.recap import CONTINUE
+
+TASK = bash("^task", "echo ran >> log; echo TOOL-OUTPUT")
+GO_ON = {"prompt": "Continue the task", "text": "finished on {profile} after: {history}"}
+KINDS = pytest.mark.parametrize("subscription", [False, True], ids=["api", "subscription"])
+
+
+def served(fleet):
+    return [request.profile for request in fleet.api.requests if request.status == 200]
+
+
+def profile(fleet, name):
+    return next(listed for listed in fleet.json("profile", "list") if listed["name"] == name)
+
+
+@KINDS
+def test_a_limit_in_mid_task_moves_the_job_with_its_history(fleet, subscription):
+    fleet.scenario(rules(TASK, GO_ON) | {"quota": {"a": {"requests": 1}}})
+    fleet.add_profiles("a", "b", subscription=subscription)
+    fleet.run("profile", "set", "a", "--model", "haiku")
+    done = fleet.cli("start", "task", "--block", "-v", "response", "--profile", "a,b", "--allowed-tools", "Bash")
+    assert (done.returncode, done.stdout) == (0, "finished on b after: task\n"), done.stderr
+    assert "moved from profile a to b" in done.stderr
+    last = fleet.api.requests[-1]
+    assert (last.prompt, "TOOL-OUTPUT" in json.dumps(last.body), "haiku" in last.model) == (CONTINUE, True, False)
+    assert (fleet.project / "log").read_text() == "ran\n"
+    assert fleet.job(done.stderr[:8])["profile"] == "b"
+    assert "a" not in {slot["profile"] for slot in slots(fleet) if slot["job"]}
+    before = len(fleet.api.requests)
+    fleet.ask("a resting profile gets no new job", "--profile", "a,b")
+    assert [request.profile for request in fleet.api.requests[before:]] == ["b"]
+
+
+@KINDS
+def test_there_and_back_loses_no_turn(fleet, subscription):
+    fleet.add_profiles("a", "b", subscription=subscription)
+    job = finished_job(fleet, "one", "--profile", "a")
+    follow_up(fleet, job, "two", "--profile", "b")
+    follow_up(fleet, job, "three", "--profile", "a")
+    assert served(fleet) == ["a", "b", "a"]
+    assert fleet.api.requests[-1].history == ["one", "two"]
+
+
+def test_limits_send_a_job_there_and_back(fleet):
+    fleet.scenario({"quota": {"a": {"requests": 0, "resets_in": 4}, "b": {"requests": 1}}})
+    fleet.add_profiles("a", "b", subscription=True)
+    job = finished_job(fleet, "one", "--profile", "a,b")
+    follow_up(fleet, job, "two")
+    assert served(fleet) == ["b", "a"]
+    assert fleet.api.requests[-1].history == ["one", CONTINUE, "two"]
+
+
+def test_a_fresh_handover_tells_a_new_conversation_where_the_work_stands(fleet):
+    fleet.scenario(rules(TASK, GO_ON) | {"quota": {"a": {"requests": 1}}})
+    fleet.add_profiles("a", "b")
+    fleet.run("fleet", "set", "handover", "fresh")
+    fleet.ask("task", "--profile", "a,b", "--allowed-tools", "Bash")
+    last = fleet.api.requests[-1]
+    assert (last.profile, last.history) == ("b", [])
+    assert all(part in last.prompt for part in ("User: task", "Result: TOOL-OUTPUT", "git status", CONTINUE))
+
+
+def test_60_jobs_on_3_profiles_that_run_out_in_turn(fleet):
+    fleet.scenario(rules(GO_ON) | {"quota": {"a": {"requests": 10}, "b": {"requests": 20}}})
+    fleet.add_profiles("a", "b", "c", subscription=True)
+    fleet.run("pool", "init", "--size", "3", "--profile", "a,b,c")
+    with fleet.client() as client:
+        jobs = [client.start(f"job {number}")["id"] for number in range(60)]
+        assert [client.wait(job)["response"].rpartition(": ")[2].split("\n")[0] for job in jobs] == [
+            f"job {n}" for n in range(60)
+        ]
+    assert len(served(fleet)) == 60
+    refused = Counter(request.profile for request in fleet.api.requests if request.status == 429)
+    assert max(refused.values()) <= 3  # Only the jobs that were in flight meet a limit.
+
+
+def test_with_nowhere_to_go_a_job_frees_its_slot_and_resumes_at_the_reset(fleet):
+    fleet.scenario(rules(GO_ON) | {"quota": {"a": {"requests": 0, "resets_in": 6}}})
+    fleet.add_profiles("a", subscription=True)
+    job = fleet.run("start", "one", "--profile", "a", TZ="America/Edmonton")
+    limited = fleet.wait_until(lambda: (found := fleet.job(job))["state"] == "limited" and found)
+    assert limited["slot"] is None
+    kill_daemon(fleet)
+    assert answer(fleet, job) == "finished on a after: one"
+    assert [request.status for request in fleet.api.requests] == [429, 200]
+    assert time.time() >= limited["limit"]["resets_at"]
+
+
+def test_a_distant_or_unknown_reset_is_exit_75(fleet):
+    fleet.scenario({"quota": {name: {"requests": 0, "resets_in": 7200} for name in ("a", "default")}})
+    fleet.add_profiles("a", subscription=True)
+    distant = fleet.cli("start", "x", "--block", "--profile", "a")
+    assert (distant.returncode, distant.stdout, "resets at 20" in distant.stderr) == (75, "", True)
+    job = distant.stderr[:8]
+    assert fleet.job(job)["limit"]["resets_at"] == pytest.approx(time.time() + 7200, abs=120)
+    assert fleet.cli("wait", job, "--on-limit", "wait", "--timeout", "0.1").returncode == 124
+    failed = fleet.cli("start", "x", "--block", "--profile", "a", "--on-limit", "fail")
+    assert (failed.returncode, fleet.job(failed.stderr[:8])["state"]) == (75, "error")
+    unknown = fleet.cli("start", "plain", "--block")
+    assert (unknown.returncode, "unknown" in unknown.stderr) == (75, True)
+    assert [request.profile for request in fleet.api.requests] == ["a", "default"]
+
+
+def test_one_models_limit_leaves_the_others(fleet):
+    fleet.scenario({"quota": {"a": {"requests": 0, "window": "seven_day_opus", "model": "opus", "resets_in": 90_000}}})
+    fleet.add_profiles("a", subscription=True)
+    assert fleet.cli("start", "big", "--block", "--profile", "a").returncode == 75
+    assert fleet.ask("small", "--profile", "a", "--model", "sonnet") == "You said: small"
+    assert fleet.cli("start", "big", "--block", "--profile", "a", "--model", "opus").returncode == 75
+    assert len(fleet.api.requests) == 2
+
+
+def test_a_throttle_is_retried_on_the_same_profile_in_paced_starts(fleet):
+    fleet.scenario(rules({"fail": "throttle", "times": 3}, GO_ON))
+    fleet.add_profiles("a", subscription=True)
+    fleet.run("pool", "init", "--size", "3", "--profile", "a", "--env", "CLAUDE_CODE_MAX_RETRIES=0")
+    with fleet.client() as client:
+        jobs = [client.start(f"job {number}")["id"] for number in range(3)]
+        assert all(client.wait(job)["response"] for job in jobs)
+    assert served(fleet) == ["a"] * 3
+    assert (profile(fleet, "a")["state"], profile(fleet, "a")["usage"]["five_hour"]["used_percent"]) == ("ready", None)
+    starts = [event["time"] for event in fleet.json("events") if event["event"] == "processing"][-3:]
+    assert all(later - earlier >= 0.4 for earlier, later in itertools.pairwise(starts))
+
+
+def test_an_outage_moves_a_job_once_and_never_bounces_it(fleet):
+    fleet.scenario(
+        rules(
+            {"history": "everywhere", "fail": "server_error"},
+            {"prompt": "everywhere", "fail": "server_error"},
+            {"profile": "a", "fail": "overloaded"},
+            GO_ON,
+        )
+    )
+    fleet.add_profiles("a", "b", "c")
+    fleet.env["CLAUDE_CODE_MAX_RETRIES"] = "0"
+    assert fleet.ask("here", "--profile", "a,b") == "finished on b after: here"
+    done = fleet.cli("start", "everywhere", "--block", "--profile", "b,c")
+    assert (done.returncode, "500" in done.stderr, done.stderr.count("moved")) == (1, True, 1)
+
+
+def test_a_bad_request_fails_the_job_alone(fleet):
+    fleet.scenario(rules({"prompt": "bad", "fail": "bad_request"}))
+    fleet.add_profiles("a", "b")
+    assert fleet.cli("start", "bad", "--block", "--profile", "a,b").returncode == 1
+    fleet.ask("good", "--profile", "a,b")
+    assert {request.profile for request in fleet.api.requests} == {"a"}
+
+
+@pytest.mark.parametrize("failure", ["auth", "billing"])
+def test_a_profile_is_out_until_it_is_mended_and_its_jobs_are_kept(fleet, failure):
+    fleet.scenario(rules({"profile": "a", "fail": failure}, GO_ON))
+    fleet.add_profiles("a", "b")
+    fleet.env["CLAUDE_CODE_MAX_RETRIES"] = "0"
+    assert fleet.ask("moves", "--profile", "a,b") == "finished on b after: moves"
+    before = len(fleet.api.requests)
+    kept = [fleet.run("start", f"kept {n}", "--profile", "a") for n in range(3)]
+    done = fleet.cli("wait", kept[0])
+    assert (done.returncode, "profile login a" in done.stderr, len(fleet.api.requests)) == (3, True, before)
+    fleet.scenario({})
+    fleet.run("approve", kept[0])
+    assert [answer(fleet, job) for job in kept] == [f"You said: kept {n}" for n in range(3)]
+
+
+def test_foreign_thinking_does_not_stop_a_moved_job(fleet):
+    refusal = {"profile": "b", "times": 1, "fail": "bad_request", "message": "Invalid `signature` in `thinking` block"}
+    fleet.scenario(rules({"profile": "a", "thinking": "hmm", "text": "from a"}, refusal))
+    fleet.add_profiles("a")
+    fleet.add_profiles("b", subscription=True)
+    job = finished_job(fleet, "one", "--profile", "a")
+    done = fleet.cli("followup", job, "two", "--profile", "b", "--block", "-v", "response")
+    assert done.stdout == "You said: two\n"
+    assert "thinking" in done.stderr
+
+
+@pytest.mark.fake_only
+def test_a_request_for_consent_to_switch_accounts_goes_to_the_user(fleet):
+    fleet.scenario(rules(GO_ON, dialogs=["account_switch"]) | {"quota": {"a": {"requests": 0}}})
+    fleet.add_profiles("a", "b", subscription=True)
+    done = fleet.cli("start", "one", "--block", "--profile", "a,b")
+    assert (done.returncode, served(fleet)) == (3, [])
+    fleet.run("approve", done.stderr[:8])
+    assert answer(fleet, done.stderr[:8]) == "finished on b after: one"
+
+
+@pytest.mark.fake_only
+def test_workers_share_the_load_and_main_is_used_only_when_named(fleet):
+    fleet.scenario(rules(HELD))
+    fleet.add_profiles("boss", "a", "b", "unlisted")
+    fleet.run("profile", "main", "boss")
+    fleet.run("fleet", "set", "workers", "boss,a,b")
+    jobs = [start_held(fleet, f"hold {n}") for n in range(4)]
+    assert Counter(fleet.job(job)["profile"] for job in jobs) == {"a": 2, "b": 2}
+    assert "headroom" in fleet.job(jobs[0])["why"]
+    fleet.api.open_gate("hold 1")
+    answer(fleet, jobs[1])
+    follow_up(fleet, jobs[1], "stays")
+    assert fleet.api.requests[-1].profile == fleet.api.requests[1].profile
+    fleet.ask("named", "--profile", "boss")
+    assert fleet.api.requests[-1].profile == "boss"
+
+
+def test_a_profile_at_max_usage_is_skipped_and_the_choice_says_so(fleet):
+    fleet.scenario({"quota": {"a": {"requests": 100, "used": 94}}})
+    fleet.add_profiles("a", "b", subscription=True)
+    fleet.json("start", "reads the usage", "--block", "--profile", "a")
+    [job] = fleet.json("start", "next", "--block", "--profile", "a,b")
+    assert (job["profile"], "a skipped: 95% used" in job["why"]) == ("b", True)
+
+
+@pytest.mark.fake_only
+def test_a_profiles_cap_holds_its_jobs_back_and_no_others(fleet):
+    fleet.scenario(rules(HELD))
+    fleet.add_profiles("a", "b")
+    fleet.run("profile", "set", "a", "--max-jobs", "1")
+    start_held(fleet, "hold", "--profile", "a")
+    second = fleet.run("start", "second", "--profile", "a")
+    assert fleet.ask("third", "--profile", "b") == "You said: third"
+    assert fleet.job(second)["state"] == "queued"
+    fleet.api.open_gate("hold")
+    assert answer(fleet, second) == "You said: second"
+
+
+@pytest.mark.fake_only
+def test_rules_bind_tags_directories_and_children_on_hand_over_too(fleet):
+    child = bash(
+        "^parent",
+        "sub-claude start child --profile b 2>&1; cd /; sub-claude start child --block -v response 2>/dev/null",
+    )
+    fleet.scenario(rules(child) | {"quota": {"a": {"requests": 3}}})
+    fleet.add_profiles("a", "b")
+    with (fleet.home / ".sub-claude" / "config.toml").open("a") as config:
+        config.write(f'\n[[fleet.rules]]\ndirectory = "{fleet.project}"\nprofiles = ["a"]\n')
+        config.write('[[fleet.rules]]\ntag = "cheap"\nprofiles = ["b"]\n')
+    (fleet.project / ".sub-claude").mkdir()
+    (fleet.project / ".sub-claude" / "config.toml").write_text('[fleet]\nworkers = ["b"]\nrules = []\n')
+    for refused in (["--profile", "b"], ["--tag", "cheap"]):
+        done = fleet.cli("start", "x", *refused)
+        assert (done.returncode, "is bound to" in done.stderr) == (2, True)
+    assert fleet.ask("parent", "--allowed-tools", "Bash").endswith("You said: child")
+    assert fleet.cli("start", "x", "--block", "--profile", "a,b").returncode == 75
+    assert {request.profile for request in fleet.api.requests} == {"a"}
+    fleet.ask("elsewhere", "--tag", "cheap", cwd=fleet.root)
+    assert fleet.api.requests[-1].profile == "b"
+
+
+@pytest.mark.real_only
+def test_a_limit_met_on_the_fake_does_not_rest_the_real_profile(fleet):
+    fleet.scenario(rules({"prompt": "on the fake", "fail": "usage_limit"}))
+    fleet.add_profiles("a", subscription=True)
+    assert fleet.cli("start", "on the fake", "--block", "--profile", "a", SUB_CLAUDE_BIN="fake-claude").returncode == 75
+    assert fleet.ask("really", "--profile", "a") == "You said: really"
