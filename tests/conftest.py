@@ -8,6 +8,8 @@ import pytest
 
 from fake_claude import real_claude, ssh_host
 
+pytest_plugins = ["mcp_session", "terminals"]
+
 TOOLS = os.environ.get("FAKE_CLAUDE_TOOLS") or Path(__file__).parents[1] / ".tools"
 
 

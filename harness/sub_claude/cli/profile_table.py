@@ -23,7 +23,7 @@ def list_profiles(client: Client, arguments: Arguments) -> None:
         rows = [_row(profile) for profile in profiles]
         _draw(rows) if os.isatty(1) else output.table([_HEADINGS, *rows])
         for profile in profiles:
-            for remark in _remarks(profile):
+            for remark in remarks_on(profile):
                 output.line(output.one_line(f"{profile['name']}: {remark}"))
 
 
@@ -35,30 +35,30 @@ def _row(profile: dict[str, Any]) -> list[str]:
         return [*known, "-", "-", "-", f"${profile['cost_usd']:.2f}"]
     windows = [profile["usage"][name] for name in ("five_hour", "seven_day")]
     ages = [window["age_seconds"] for window in windows if window["age_seconds"] is not None]
-    return [*known, *map(_usage, windows), _age(max(ages)) if ages else "-", "-"]
+    return [*known, *map(_usage, windows), age(max(ages)) if ages else "-", "-"]
 
 
 def _usage(window: dict[str, Any]) -> str:
     if window["used_percent"] is None:
         return "unknown"
-    return f"{window['used_percent']:.0f}%" + (f", resets {_when(window['resets_at'])}" if window["resets_at"] else "")
+    return f"{window['used_percent']:.0f}%" + (f", resets {when(window['resets_at'])}" if window["resets_at"] else "")
 
 
-def _remarks(profile: dict[str, Any]) -> list[str]:
+def remarks_on(profile: dict[str, Any]) -> list[str]:
     remarks = [f"{profile['out']['reason']}; {profile['out']['mend']}"] if profile["out"] else []
     for rest in profile["rests"]:
         who = f"{rest['model']} jobs rest" if rest["model"] else "rests"
         unknown = "" if rest["resets_at"] else "; the reset time is unknown"
-        remarks.append(f"{who} until {_when(rest['retry_at'])}{unknown} ({rest['reason']})")
+        remarks.append(f"{who} until {when(rest['retry_at'])}{unknown} ({rest['reason']})")
     return remarks
 
 
-def _when(instant: float) -> str:
+def when(instant: float) -> str:
     local = time.localtime(instant)
     return time.strftime("%H:%M" if local[:3] == time.localtime()[:3] else "%b %d %H:%M", local)
 
 
-def _age(seconds: int) -> str:
+def age(seconds: int) -> str:
     return f"{seconds}s" if seconds < 60 else f"{seconds // 60}m" if seconds < 3600 else f"{seconds // 3600}h"
 
 

@@ -35,6 +35,7 @@ def describe(
         "state": f"finished({'idle' if slot else 'offloaded'})" if state == "finished" else state,
         "prompt": job.title,
         "turn": number,
+        "turns": job.turns,
         "response": response,
         "error": Failure("out_of_quota", describe_limit(limit)) if limit else error,
         "request": request,

@@ -67,6 +67,10 @@ async def delete_key(name: str, home: str, env: Mapping[str, str]) -> list[str]:
     return [f"the keyring cannot be reached from here; if it has {name!r} under {_service(home)!r}, delete that"]
 
 
+async def has_keyring(home: str, env: Mapping[str, str]) -> bool:
+    return bool((await _ask_keyring("get", "(any)", home, env))["backend"])
+
+
 def checked_key(text: str, source: str) -> str:
     key = text.strip()
     if not key:

@@ -9,6 +9,8 @@ from sub_claude.daemon.handlers.registry import handles
 from sub_claude.daemon.handlers.steering import bring_into_slot
 from sub_claude.daemon.viewers import Viewer
 
+SECONDS_BETWEEN_REPAINTS = 0.03
+
 
 @handles(protocol.Attach)
 async def attach(call: Call, request: protocol.Attach) -> object:
@@ -16,13 +18,13 @@ async def attach(call: Call, request: protocol.Attach) -> object:
         call.require_user("type into a slot")
     job = call.find_to_steer(request.job)
     slot = await bring_into_slot(call, job)
-    viewer = Viewer(None if request.read_only else request.size)
+    viewer = Viewer(request.size, request.read_only)
 
     async def pass_keys_on() -> None:
         async for frame in call.frames:
             typed = msgspec.json.decode(frame, type=protocol.Typed)
             if typed.size:
-                viewer.size, viewer.needs_repaint = viewer.size and typed.size, True
+                viewer.size, viewer.needs_repaint = typed.size, True
                 slot.viewers.fit()
                 slot.changed.notify()
             if typed.keys and not request.read_only and slot.job is job:
@@ -33,6 +35,7 @@ async def attach(call: Call, request: protocol.Attach) -> object:
             nursery.start_soon(pass_keys_on)
             while slot.job is job:
                 await call.send(slot.viewers.take(viewer).decode("latin-1"))
+                await trio.sleep(0 if slot.viewers.fits(viewer) else SECONDS_BETWEEN_REPAINTS)
                 await slot.changed.until(lambda: viewer.backlog or viewer.needs_repaint or slot.job is not job)
             nursery.cancel_scope.cancel()
     return f"job {job.id} has left its slot"

@@ -1,6 +1,6 @@
 """delegate and reset_conversations: each worker's continuing conversation in a directory.
 
-Which job that is, is kept here and not in the MCP server, so that it outlives the server and any number of them share it.
+It is kept here so that it outlives an MCP server, and so that any number of them can share it.
 """
 
 from typing import Any, cast
@@ -34,14 +34,14 @@ class _Owner(msgspec.Struct, frozen=True):
 
 @handles(protocol.Delegate)
 async def delegate(call: Call, request: protocol.Delegate) -> object:
-    options = msgspec.structs.replace(request.options, profiles=(request.worker,))
+    options = msgspec.structs.replace(request.options, profiles=request.options.profiles or (routing.AUTO,))
     start = protocol.Start(prompt=request.prompt, options=options, key=request.key)
     # Any other option would go on applying to the tasks after this one.
-    if request.fresh or request.options != Options(tags=options.tags):
-        await _owner(call, request.worker, options)
+    if request.fresh or options != Options(profiles=options.profiles, tags=options.tags):
+        await _owner(call, options)
         return _as_dict(await submitting.start(call, start)) | {"conversation": "own"}
     async with _choosing:
-        key = msgspec.json.encode(await _owner(call, request.worker, options)).decode()
+        key = msgspec.json.encode(await _owner(call, options)).decode()
         saved = call.daemon.store.records(_RECORDS, str).get(key)
         if saved and _can_go_on(call.daemon.ledger.get(saved)):
             followup = protocol.Followup(job=saved, prompt=request.prompt, queue=True, key=request.key)
@@ -50,7 +50,9 @@ async def delegate(call: Call, request: protocol.Delegate) -> object:
         call.daemon.store.put_record(_RECORDS, key, accepted["id"])
         if saved:
             job = call.find(accepted["id"])
-            call.daemon.ledger.note(job, f"the saved conversation (job {saved}) is gone, so this task runs in a new one")
+            call.daemon.ledger.note(
+                job, f"the saved conversation (job {saved}) is gone, so this task runs in a new one"
+            )
             accepted["notes"] = job.notes
         call.daemon.store.commit()
         return accepted | {"conversation": "new"}
@@ -60,20 +62,22 @@ async def delegate(call: Call, request: protocol.Delegate) -> object:
 async def reset(call: Call, request: protocol.ResetConversations) -> object:
     """The jobs that no later task will continue. They and their unfinished tasks are left alone."""
     daemon, forgotten = call.daemon, []
-    if request.worker not in (routing.AUTO, *daemon.config.read().profiles):
-        raise SubClaudeError("config", f"there is no profile {request.worker!r}; see `sub-claude profile list`")
+    names = tuple(name.strip() for name in request.worker.split(","))
+    if names != (routing.AUTO,):
+        routing.allowed_profiles(daemon.config.read(), routing.Needs(named=names))
     async with _choosing:
         for key, saved in daemon.store.records(_RECORDS, str).items():
             owner, job = msgspec.json.decode(key, type=_Owner), daemon.ledger.get(saved)
             is_here = (owner.directory, owner.parent) == (call.origin.cwd, call.parent and call.parent.id)
-            if is_here and request.worker in (owner.worker, job and job.profile):
+            if is_here and ",".join(names) in (owner.worker, job and job.profile):
                 daemon.store.drop_record(_RECORDS, key)
-                forgotten.append(saved)
+                forgotten.append({"id": saved})
         daemon.store.require_committed()
     return forgotten
 
 
-async def _owner(call: Call, worker: str, options: Options) -> _Owner:
+async def _owner(call: Call, options: Options) -> _Owner:
+    worker = ",".join(options.profiles)
     draft, config = await submitting.draft_job(call, options), call.daemon.config.read()
     allowed = routing.allowed_profiles(config, needs_of(draft))
     if worker == routing.AUTO and config.fleet.main in allowed and len(config.profiles) > 1:
@@ -87,7 +91,9 @@ async def _owner(call: Call, worker: str, options: Options) -> _Owner:
 
 
 def _can_go_on(job: Job | None) -> bool:
-    return job is not None and not (job.error and job.error.code in ("resume_refused", "directory_gone"))
+    if job is None or (job.worktree and job.worktree.retired_at):
+        return False
+    return not (job.error and job.error.code in ("resume_refused", "directory_gone"))
 
 
 def _as_dict(accepted: object) -> dict[str, Any]:

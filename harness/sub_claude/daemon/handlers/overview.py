@@ -40,7 +40,9 @@ def _overview(call: Call) -> dict[str, Any]:
         return [glance(job) for job in itertools.islice((j for j in active if j.state == state), WAITING_JOBS_SHOWN)]
 
     in_slots = sum(state.job is not None for state in daemon.pools.slots)
-    ended = daemon.ledger.where("NOT trimmed AND NOT active ORDER BY updated_at DESC LIMIT ?", ENDED_JOBS_SHOWN + in_slots)
+    ended = daemon.ledger.where(
+        "NOT trimmed AND NOT active ORDER BY updated_at DESC LIMIT ?", ENDED_JOBS_SHOWN + in_slots
+    )
     return {
         "time": time.time(),
         "jobs": Counter(job.state for job in active),
