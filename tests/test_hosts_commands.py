@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from helpers import HELD, rules
+from helpers import HELD, prompts_seen, rules
 from mcp_session import connect  # noqa: F401
 from repositories import committing, git, make_repository, run_job, worktrees
 
@@ -54,3 +54,22 @@ def test_the_mcp_tools_span_hosts(fleet, make_host, connect):  # noqa: F811
     assert (done["report"], done["host"]) == ("You said: hello", "one")
     later = connect(SUB_CLAUDE_CALLER="another")
     assert [found["task_id"] for found in later("list_worker_tasks")["conversations"]] == [done["task_id"]]
+
+
+def test_a_task_file_runs_across_hosts_and_only_once(fleet, make_host):
+    one, two = make_host("one").add(), make_host("two").add()
+    (fleet.project / "tasks.toml").write_text(
+        '[[task]]\nname = "a"\nprompt = "first"\nhost = "one"\n'
+        '[[task]]\nname = "b"\nprompt = "second"\nhost = "auto"\nprofile = "far"\nafter = ["a"]\n'
+        '[[task]]\nname = "c"\nprompt = "third"\n'
+    )
+    two.fleet.add_profiles("far")
+    assert [entry["host"] for entry in fleet.json("fleet", "plan", "tasks.toml")][:2] == ["one", "two"]
+    for _ in range(2):
+        done = fleet.json("fleet", "run", "tasks.toml")
+        assert [(task["task"], task["host"]) for task in done] == [("a", "one"), ("b", "two"), ("c", "local")]
+    assert [len(prompts_seen(machine)) for machine in (one.fleet, two.fleet, fleet)] == [1, 1, 1]
+    assert {task["host"] for task in fleet.json("--host", "one", "fleet", "run", "tasks.toml", "--label", "x")} == {
+        "one",
+        "two",
+    }

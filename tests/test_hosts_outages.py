@@ -145,6 +145,20 @@ def test_events_go_on_after_a_cut(fleet, host, spawn):
 
 
 @fake_only
+def test_a_task_file_rides_out_an_outage(fleet, host, spawn):
+    tasks = '[[task]]\nname = "a"\nprompt = "hold"\n[[task]]\nname = "b"\nprompt = "next"\nafter = ["a"]\n'
+    (fleet.project / "tasks.toml").write_text(tasks)
+    running = spawn("--json", "--host", "one", "fleet", "run", "tasks.toml")
+    host.fleet.api.wait_for(lambda request: request.prompt == "hold", timeout=45)
+    host.wire.cut(stay_down=True)
+    assert any("out of reach" in line for line in running.stderr)
+    host.fleet.api.open_gate("hold")
+    host.wire.is_down = False
+    assert outcome(running)[1] == 0
+    assert prompts_seen(host.fleet) == ["hold", "next"]
+
+
+@fake_only
 def test_an_action_whose_reply_is_lost_is_not_repeated(fleet, host, spawn):
     job = fleet.run("--host", "one", "start", "hold")
     host.wire.loses_replies = True
