@@ -54,6 +54,7 @@ _PROMPTING = (
     *JOB_OPTIONS,
 )
 _REQUEST = Option("--request ID", "only if this is still the request")
+_LABEL = Option("--label TEXT", "names the run: under a new label, every task runs again")
 _TREE = Option("--tree", "also the jobs that those started")
 _WHOLE_POOL = Option("--all", "every job of this project's pool")
 _KEY_STDIN = Option("--key-stdin", "read the API key from stdin, and store it in the keyring")
@@ -241,6 +242,16 @@ _COMMANDS = (
     ),
     Command("profile run", "NAME [ARGS...]", "run plain claude on a profile", "profiles:run", verbatim=True),
     Command("profile import", "", "add the accounts in ~/.clausona/ and ~/.claude-<name>", "profiles:import_profiles"),
+    Command("fleet plan", "FILE", "show who would run each task of a TOML file, and why", "task_runs:plan", _LABEL),
+    Command(
+        "fleet run",
+        "FILE",
+        "run a file's tasks, or pick an interrupted run up, and print a table of results",
+        "task_runs:run",
+        _LABEL,
+        Option("--jobs N", "at most N tasks started and unfinished at once (32)", positive),
+        *_WAITING[:2],
+    ),
     Command("fleet show", "", "show the workers, limits and rules", "fleet_settings:show"),
     Command(
         "fleet set",

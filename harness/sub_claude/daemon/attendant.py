@@ -108,19 +108,19 @@ class Attendant:
         if dialog.is_onboarding:
             how = f"sub-claude profile login {launch.profile_name}" if launch.profile else "claude"
             raise SubClaudeError("signed_out", f"Claude Code is not set up and signed in; run `{how}` once")
-        if chrome.TRUST_LABEL not in dialog.options:
+        if not dialog.trust:
             return dialog.full_resume
         trusted = launch.options.trust
         if launch.profile and not trusted:
             config = self._slot.daemon.pools.config()
             trusted = await trio.to_thread.run_sync(config_dirs.is_trusted, config, launch.caller_env, launch.cwd)
-        return chrome.TRUST_LABEL if trusted else None
+        return dialog.trust if trusted else None
 
     def _request(self, asked: Approval | Dialog) -> Request:
         request_id = secrets.token_hex(3)
         if isinstance(asked, Approval):
             return hooks.request_of(asked.hook, request_id)
-        kind: Literal["trust", "dialog"] = "trust" if chrome.TRUST_LABEL in asked.options else "dialog"
+        kind: Literal["trust", "dialog"] = "trust" if asked.trust else "dialog"
         return Request(id=request_id, kind=kind, text=asked.text, options=list(asked.options))
 
     def _hook_reply(self, job: Job, request: Request, verdict: Verdict, words: list[str]) -> hooks.Reply:
@@ -146,7 +146,7 @@ def _without_cursor(dialog: Dialog) -> Dialog:
 
 def _choice_in(dialog: Dialog, job: Job, verdict: Verdict, text: str) -> str:
     if verdict == "deny":
-        return _DISMISS if chrome.TRUST_LABEL in dialog.options else dialog.no or _DISMISS
+        return _DISMISS if dialog.trust else dialog.no or _DISMISS
     if verdict == "approve" and not dialog.options:
         return "Enter"
     if label := dialog.yes if verdict == "approve" else dialog.find(text):

@@ -62,7 +62,8 @@ class Daemon:
     async def recover(self) -> None:
         if self._follows_crash:
             # Before any job goes on, or it could meet its earlier self.
-            await trio.to_thread.run_sync(lambda: processes.end(processes.marked(SLOT_TOKEN, self.marker)))
+            left = await trio.to_thread.run_sync(processes.marked_with_sessions, SLOT_TOKEN, self.marker)
+            await trio.to_thread.run_sync(processes.end, left)
             shutil.rmtree(os.path.join(self.runtime, "slots"), ignore_errors=True)
         await self.worktrees.recover()
         jobs = list(self.ledger.active.values())

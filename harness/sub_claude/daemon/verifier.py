@@ -73,7 +73,7 @@ class Verifier:
 
     async def _check(self, slot: Slot, job: Job, command: str, waiting: trio.CancelScope) -> None:
         commit, dirty = None, False
-        with contextlib.suppress(SubClaudeError):  # The report says what is wrong with the repository.
+        with contextlib.suppress(SubClaudeError, OSError):  # The report says what is wrong with the repository.
             if found := await self._daemon.worktrees.inspect(job, slot.launch.caller_env):
                 commit, dirty = found.head, bool((await found.status()).uncommitted)
         time_limit = job.options.check_timeout or work.DEFAULT_CHECK_SECONDS

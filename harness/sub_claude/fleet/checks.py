@@ -59,7 +59,7 @@ async def _run(command: str, cwd: str, env: Mapping[str, str], time_limit: float
     def end_everything() -> None:
         below = processes.descendants(process.pid) if status is None else []
         process.kill()  # First, or it would go on to its next command.
-        found = below + processes.in_session(process.pid) + processes.marked(MARKER, token)
+        found = below + processes.in_sessions({process.pid}) + processes.marked_with_sessions(MARKER, token)
         processes.end(other for other in found if other.pid != process.pid)  # That one is trio's to reap.
 
     try:

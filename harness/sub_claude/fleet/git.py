@@ -78,7 +78,7 @@ class Git:
         return os.fsdecode(await self.run(*arguments, fine=fine)).removesuffix("\n")
 
     async def lines(self, *arguments: str) -> list[str]:
-        return list(map(os.fsdecode, (await self.run(*arguments)).splitlines()))
+        return list(map(shown, (await self.run(*arguments)).splitlines()))
 
     async def records(self, *arguments: str, stdin: bytes = b"", fine: Collection[int] = (0,)) -> list[bytes]:
         """For a command with -z."""
@@ -88,7 +88,8 @@ class Git:
         return await self.line("rev-parse", "--quiet", "--verify", f"{revision}^{{commit}}", fine=(0, 1)) or None
 
     async def branch(self) -> str | None:
-        return (await self.line("symbolic-ref", "--quiet", "HEAD", fine=(0, 1))).removeprefix("refs/heads/") or None
+        ref = await self.run("symbolic-ref", "--quiet", "HEAD", fine=(0, 1))
+        return shown(ref.rstrip(b"\n")).removeprefix("refs/heads/") or None
 
     async def run(
         self, *arguments: str, stdin: bytes = b"", fine: Collection[int] = (0,), cut_at: int | None = None

@@ -7,6 +7,7 @@ from sub_claude.fleet.checkout import PLAIN_DIFF, Checkout
 from sub_claude.fleet.git import Git
 
 _MOST_CANDIDATES = 500
+_MOST_PATHS = 200  # On a command line.
 # Without context, so that a change is still the same after the lines around it have moved on.
 _PATCH = ("diff-tree", "-r", "--unified=0", "--full-index", *PLAIN_DIFF)
 
@@ -30,9 +31,11 @@ async def merged_into(checkout: Checkout, tip: str, own: set[str | None]) -> str
         "for-each-ref", "--format=%(objectname) %(refname:lstrip=2)", *patterns, "refs/remotes/*/HEAD"
     )
     targets = dict(line.split(" ") for line in reversed(listed) if line.partition(" ")[2] not in own)
-    holders = await git.lines("for-each-ref", "--format=%(refname:lstrip=2)", f"--contains={tip}", "refs/heads")
-    for name in holders:
-        if name not in own and (name == onto or not name.startswith(BRANCH_PREFIX)):
+    columns = "--format=%(objectname) %(refname:lstrip=2) %(if)%(worktreepath)%(then)in-use%(end)"
+    for line in await git.lines("for-each-ref", columns, f"--contains={tip}", "refs/heads"):
+        commit, name, in_use = line.split(" ")
+        is_copy = (commit == tip and not in_use) or name.startswith(BRANCH_PREFIX)
+        if name not in own and (name in names or not is_copy):
             return name
     for target, name in targets.items():
         if await _has_each_commit(checkout, target, tip) or await _has_squashed(checkout, target, tip):
@@ -41,8 +44,15 @@ async def merged_into(checkout: Checkout, tip: str, own: set[str | None]) -> str
 
 
 async def _has_each_commit(checkout: Checkout, target: str, tip: str) -> bool:
-    base = [f"^{checkout.baseline.commit}"] if checkout.baseline.commit else []
-    return not await checkout.git.run("rev-list", "--cherry-pick", "--right-only", f"{target}...{tip}", *base, "--")
+    git, base = checkout.git, filter(None, [checkout.baseline.commit])
+    missing = await git.run("rev-list", tip, "--not", target, *base, "--")
+    if not missing:
+        return True
+    if await git.run("rev-list", "--merges", "--no-walk", "--stdin", stdin=missing):  # It may hold changes of its own.
+        return False
+    paths = await git.records("diff-tree", "-r", "-z", "--name-only", "--no-commit-id", "--stdin", stdin=missing)
+    wanted = await _patch_ids(git, await git.run(*_PATCH, "--stdin", stdin=missing))
+    return bool(wanted) and wanted <= await _patches_on(git, target, tip, paths)
 
 
 async def _has_squashed(checkout: Checkout, target: str, tip: str) -> bool:
@@ -51,11 +61,18 @@ async def _has_squashed(checkout: Checkout, target: str, tip: str) -> bool:
     for start in dict.fromkeys(filter(None, (fork, checkout.baseline.commit))):
         if paths := await git.records("diff-tree", "-r", "-z", "--name-only", start, tip, "--"):
             whole = await _patch_ids(git, await git.run(*_PATCH, start, tip, "--"))
-            span = (f"--max-count={_MOST_CANDIDATES}", "--no-merges", "--full-history", target, f"^{tip}")
-            candidates = await git.run("rev-list", *span, "--", f":(top,literal){os.fsdecode(paths[0])}")
-            if whole & await _patch_ids(git, await git.run(*_PATCH, "--stdin", stdin=candidates)):
+            if whole & await _patches_on(git, target, tip, paths[:1]):
                 return True
     return False
+
+
+async def _patches_on(git: Git, target: str, tip: str, paths: list[bytes]) -> set[bytes]:
+    """Of the commits that `target` has and `tip` has not, those that touch these files."""
+    unique = dict.fromkeys(paths)
+    only = [f":(top,literal){os.fsdecode(path)}" for path in unique] if len(unique) <= _MOST_PATHS else []
+    span = (f"--max-count={_MOST_CANDIDATES}", "--no-merges", "--full-history", target, f"^{tip}")
+    candidates = await git.run("rev-list", *span, "--", *only)
+    return await _patch_ids(git, await git.run(*_PATCH, "--stdin", stdin=candidates))
 
 
 async def _patch_ids(git: Git, patches: bytes) -> set[bytes]:

@@ -92,7 +92,7 @@ async def require_nothing_to_lose(found: Checkout, worktree: Worktree) -> list[s
         raise SubClaudeError("refused", f"its HEAD is detached, at {(found.head or '')[:12]}; put that on a branch")
     own = {found.branch, worktree.branch}
     for branch in sorted(own) if await landing.has_remote(found) else []:
-        tip = await found.git.commit_of(f"refs/heads/{branch}")
+        tip = found.head if branch == found.branch else await found.git.commit_of(f"refs/heads/{branch}")
         if tip and (count := await landing.unpushed(found, tip)) and not await landing.merged_into(found, tip, {*own}):
             commits = "1 commit that is" if count == 1 else f"{count} commits that are"
             raise SubClaudeError(

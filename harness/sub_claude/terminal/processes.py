@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 import psutil
 
@@ -31,11 +31,11 @@ def descendants(pid: int) -> list[Process]:
         return []
 
 
-def in_session(leader: int) -> list[Process]:
+def in_sessions(leaders: Collection[int]) -> list[Process]:
     found = []
     for pid in psutil.pids():
         with contextlib.suppress(psutil.Error, OSError):
-            if pid and os.getsid(pid) == leader:
+            if pid and os.getsid(pid) in leaders:
                 found.append(psutil.Process(pid))
     return found
 
@@ -49,6 +49,12 @@ def marked(variable: str, prefix: str) -> list[Process]:
             if process.environ().get(variable, "").startswith(prefix) and process.uids().real == os.getuid():
                 found.append(process)
     return found
+
+
+def marked_with_sessions(variable: str, prefix: str) -> list[Process]:
+    """Also those that dropped the marker, in the sessions that marked ones lead."""
+    found = marked(variable, prefix)
+    return found + in_sessions({process.pid for process in found})
 
 
 def end(processes: Iterable[Process], grace: float = 1.0) -> None:

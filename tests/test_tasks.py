@@ -1,0 +1,211 @@
+"""fleet plan and fleet run."""
+
+import json
+import re
+import signal
+import subprocess
+
+import pexpect
+import pytest
+import tomlkit
+
+from helpers import HELD, bash, prompts_seen, rules
+from repositories import CLAIM, branches, committing, git, make_repository, report, worktrees
+from sub_claude.errors import SubClaudeError
+from sub_claude.tasks import read_tasks
+
+fake_only = pytest.mark.fake_only
+
+
+def task_file(fleet, *tasks, **defaults):
+    path = fleet.root / "tasks.toml"
+    path.write_text(tomlkit.dumps({"defaults": defaults, "task": list(tasks)}))
+    return path
+
+
+def results(fleet, path, *options, status=0):
+    done = fleet.cli("--json", "fleet", "run", path, *options)
+    assert done.returncode == status, done.stderr
+    return {row["task"]: row for row in map(json.loads, done.stdout.splitlines())}
+
+
+def test_five_tasks_in_five_worktrees_on_two_profiles_of_which_one_runs_out(fleet):
+    names, files = ["one", "two", "three", "four", "liar"], ["one", "two", "three", "four", "something-else"]
+    # After a hand-over, a worker finishes whatever its first profile left undone.
+    going_on = [
+        bash("^Continue the task", committing(file)[4:], then=CLAIM) | {"history": f"> {file} "} for file in files
+    ]
+    base = make_repository(fleet, *going_on)
+    fleet.add_profiles("a", "b", subscription=True)
+    fleet.run("fleet", "set", "workers", "a,b")
+    fleet.api.set_quota("a", requests=1)
+    tasks = [{"name": name, "prompt": committing(name), "check": f"test -e {name}"} for name in names]
+    tasks[-1]["prompt"] = committing("something-else")
+    path = task_file(fleet, *tasks, worktree=True, **{"allowed-tools": "Bash"})
+
+    assert [entry["profile"] for entry in fleet.json("fleet", "plan", path)] == ["a", "b", "a", "b", "a"]
+    assert (fleet.json("list", "--all"), fleet.json("pool", "list"), worktrees(fleet)) == ([], [], [])
+
+    done = fleet.cli("fleet", "run", path)
+    assert done.returncode == 1, done.stderr
+    rows = {row.split()[0]: row for row in done.stdout.splitlines()}
+    assert list(rows) == ["TASK", *names] and "failed its check" in rows["liar"] and "finished" in rows["one"]
+    reports = [report(fleet, name) for name in names]
+    assert [found["verified"]["check"]["passed"] for found in reports] == [True] * 4 + [False]
+    assert {found["claimed"]["response"] for found in reports} == {CLAIM}
+    assert {found["profile"] for found in reports} == {"b"}
+    assert any("moved from profile a to b" in note for found in reports for note in found["notes"])
+    changed = [[file["path"] for file in found["verified"]["files"]] for found in reports]
+    assert changed == [[file] for file in files]
+    assert [found["verified"]["counts"]["commits"] for found in reports] == [1] * 5
+    assert len(worktrees(fleet)) == 5 and git(fleet, "rev-parse", "HEAD") == base
+
+
+@fake_only
+def test_a_plan_follows_rules_and_caps_and_names_every_mistake(fleet):
+    fleet.add_profiles("a", "b")
+    fleet.run("profile", "set", "b", "--max-jobs", "1")
+    fleet.run("fleet", "set", "rule", "b", "--tag", "private")
+    good = [{"prompt": "hi", "tags": ["private"]}, {"prompt": "hi", "tags": "private"}, {"prompt": "hi"}]
+    planned = fleet.json("fleet", "plan", task_file(fleet, *good))
+    assert [entry["profile"] for entry in planned] == ["b", "b", None] and "max-jobs" in planned[1]["why"]
+    path = task_file(fleet, *good, {"prompt": "hi", "profiles": ["c"]}, {"prompt": "hi", "worktree": True})
+    done = fleet.cli("fleet", "plan", path)
+    assert done.returncode == 2 and "no profile 'c'" in done.stderr and "needs a git repository" in done.stderr
+    assert fleet.cli("fleet", "run", path).returncode == 2 and fleet.json("list") == []
+
+
+@fake_only
+def test_after_orders_tasks_and_a_failure_skips_only_what_depends_on_it(fleet):
+    path = task_file(
+        fleet,
+        {"name": "last", "prompt": "last", "after": ["middle"]},
+        {"name": "middle", "prompt": "middle", "after": ["first", "shaky"]},
+        {"name": "second", "prompt": "second", "after": "first", "check": "test -e checked"},
+        {"name": "first", "prompt": "first", "check": "touch checked"},
+        {"name": "shaky", "prompt": "shaky", "check": "test -e mended"},
+    )
+    states = {name: row["state"].partition("(")[0] for name, row in results(fleet, path, status=1).items()}
+    assert states == {
+        "last": "skipped",
+        "middle": "skipped",
+        "second": "finished",
+        "first": "finished",
+        "shaky": "error",
+    }
+    (fleet.project / "mended").touch()
+    fleet.run("followup", "shaky", "mend it", "--block")
+    results(fleet, path)
+    assert prompts_seen(fleet)[2:] == ["second", "mend it", "middle", "last"]
+
+
+def test_an_interrupted_run_is_picked_up_without_repeating_a_task(fleet):
+    make_repository(fleet, HELD)
+    tasks = [{"name": "a", "prompt": "quick"}, {"name": "b", "prompt": "hold", "after": ["a"]}]
+    path = task_file(fleet, *tasks, {"prompt": "end", "after": ["b"]}, worktree=True)
+    command = [fleet.executable, "fleet", "run", path]
+    with subprocess.Popen(command, cwd=fleet.project, env=fleet.env, stderr=subprocess.PIPE) as running:
+        fleet.api.wait_for(lambda request: request.prompt == "hold", timeout=60)
+        running.send_signal(signal.SIGINT)
+        assert b"picks the run up" in running.stderr.read() and running.wait() == 130
+    assert results(fleet, path, "--timeout", "0.1", status=124)["task 3"]["state"] == "pending"
+    fleet.api.open_gate("hold")
+    assert [row["earlier"] for row in results(fleet, path).values()] == [True, True, False]
+    fleet.run("daemon", "stop")
+    path = task_file(fleet, {"prompt": "new"}, *tasks, {"prompt": "end", "after": ["b"]}, worktree=True)
+    results(fleet, path)
+    assert prompts_seen(fleet) == ["quick", "hold", "end", "new"] and len(branches(fleet)) == 4
+
+
+@fake_only
+def test_a_new_label_runs_tasks_again_and_so_does_a_run_whose_task_never_reached_a_model(fleet):
+    fleet.scenario(rules(HELD))
+    fleet.run("pool", "init", "--size", "1")
+    path = task_file(fleet, {"name": "a", "prompt": "hold"}, {"name": "b", "prompt": "behind"})
+    results(fleet, path, "--timeout", "0.1", status=124)
+    fleet.api.wait_for(lambda request: request.prompt == "hold", timeout=45)
+    fleet.run("pool", "stop")
+    fleet.api.open_gate("hold")
+    assert [row["state"][:7] for row in results(fleet, path, status=1).values()] == ["stopped", "finishe"]
+    results(fleet, path, "--label", "again")
+    assert prompts_seen(fleet) == ["hold", "behind", "hold", "behind"]
+
+
+@fake_only
+def test_a_blocked_task_ends_the_run_with_its_request_once_the_others_are_done(fleet):
+    make_repository(fleet)
+    path = task_file(fleet, {"name": "asks", "prompt": "do: git gc"}, {"prompt": "x"}, {"prompt": "y", "after": "asks"})
+    done = fleet.cli("fleet", "run", path)
+    assert done.returncode == 3 and "sub-claude approve" in done.stderr
+    assert [re.split("  +", row)[1] for row in done.stdout.splitlines()[1:]] == ["blocked", "finished", "not started"]
+    fleet.run("approve", "asks")
+    results(fleet, path)
+
+
+@fake_only
+def test_a_run_with_no_quota_ends_with_the_reset_time(fleet):
+    fleet.add_profiles("a", subscription=True)
+    fleet.api.set_quota("a", requests=0)
+    done = fleet.cli("fleet", "run", task_file(fleet, {"prompt": "hi", "profile": "a"}))
+    assert done.returncode == 75 and "limited" in done.stdout and "resets at" in done.stderr, done
+
+
+@fake_only
+def test_a_terminal_shows_progress_and_names_stay_text(fleet):
+    make_repository(fleet)
+    names = ["../x", "--force", "$(id)", "[bold]\x1b]0;owned\x07"]
+    path = fleet.root / "tasks.toml"
+    path.write_text("".join(f'[[task]]\nname = {json.dumps(name)}\nprompt = "hi"\nworktree = true\n' for name in names))
+    env = fleet.env | {"TERM": "xterm"}
+    shown, status = pexpect.run(f"{fleet.executable} fleet run {path}", 60, True, cwd=fleet.project, env=env)
+    assert status == 0 and b"4/4" in shown and b"$(id): finished" in shown
+    assert b"[bold]" in shown and b"\x1b]0;" not in shown
+    assert branches(fleet) == [f"sub-claude/{slug}" for slug in ("bold-0-owned", "force", "id", "x")]
+
+
+@fake_only
+def test_files_work_as_people_save_them_and_are_the_same_tasks(fleet):
+    text = '\n[[task]]\nname = "café"\nprompt = """\nRésumé @brief.md\n\nof"""\nprompt-file = "brief.md"\n\n\n'
+    path, brief = fleet.root / "tasks.toml", fleet.root / "brief.md"
+    for start, line_end in [("\ufeff", "\r\n"), ("", "\n")]:
+        path.write_bytes((start + text.replace("\n", line_end)).encode())
+        brief.write_bytes(f"{start}naïve{line_end}{line_end}end".encode())
+        assert list(results(fleet, path)) == ["café"]
+    [prompt] = prompts_seen(fleet)
+    assert prompt.startswith("Résumé ") and prompt.endswith("brief.md\n\nof\n\nnaïve\n\nend")
+
+
+@pytest.mark.parametrize(
+    ("content", "complaint"),
+    [
+        (b"", r"there is no \[\[task\]\]"),
+        (b"[[task]\n", "line 1"),
+        (b'[[tasks]]\nprompt = "x"', "unknown field `tasks`"),
+        (b'[[task]]\nname = "a"', r"task 1 \('a'\): it needs a `prompt`"),
+        (b'[[task]]\nprompt = "x"\ncheck-time = 1', "task 1: unknown key `check-time`"),
+        (b'[[task]]\nprompt = "x"\ncheck-timeout = "1"', "got `str` - at `check-timeout`"),
+        (b'[[task]]\nprompt = "x"\ncheck-timeout = inf', "check-timeout"),
+        (b'[[task]]\nprompt-file = "absent"', "cannot read .*absent"),
+        (b'[[task]]\nprompt = "x"\nafter = ["b"]', "no task has that name"),
+        (b'[[task]]\nname = "a"\nprompt = "x"\nafter = ["a"]', "wait for each other: a -> a"),
+        (b'[[task]]\nname = "a"\nprompt = "x"\n' * 2, "two tasks are named 'a'"),
+        (b'[[task]]\nprompt = "x"\n' * 1001, "at most 1000 tasks"),
+        ('[[task]]\nprompt = "é"'.encode("latin-1"), "not UTF-8"),
+        ('[[task]]\nprompt = "x"'.encode("utf-16"), "not UTF-8"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_bad_file_is_refused_with_its_cause(tmp_path, content, complaint):
+    (tmp_path / "t.toml").write_bytes(content)
+    with pytest.raises(SubClaudeError, match=complaint):
+        read_tasks(str(tmp_path / "t.toml"))
+
+
+def test_a_task_overrides_defaults_but_adds_to_their_tags_and_variables(tmp_path):
+    (tmp_path / "t.toml").write_text(
+        '[defaults]\nworktree = true\nmodel = "m"\ntags = ["private"]\nenv = {A = "1"}\n'
+        '[[task]]\nprompt = "x"\nmodel = "n"\ntags = ["ui"]\nenv = {B = "2"}\nhost = "big"\n'
+    )
+    [task] = read_tasks(str(tmp_path / "t.toml"))
+    assert task.options == {"worktree": True, "model": "n", "tags": ("private", "ui"), "env": {"A": "1", "B": "2"}}
+    assert task.host == "big"
