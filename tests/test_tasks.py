@@ -175,6 +175,27 @@ def test_files_work_as_people_save_them_and_are_the_same_tasks(fleet):
     assert prompt.startswith("Résumé ") and prompt.endswith("brief.md\n\nof\n\nnaïve\n\nend")
 
 
+@fake_only
+def test_tasks_run_on_their_hosts_and_are_found_there_again(fleet, make_host):
+    host = make_host().add()
+    make_repository(host.fleet)
+    there = {"prompt": committing("far"), "worktree": True, "check": "test -e far", "allowed-tools": "Bash"}
+    anywhere = {"prompt": "anywhere", "host": "auto", "worktree": True, "after": ["there"]}
+    path = task_file(fleet, {"name": "there", "host": "one", **there}, anywhere, {"prompt": "here"})
+    make_repository(fleet)
+    fleet.run("pool", "init", "--size", "1")  # So that the other host has more room.
+    assert [entry["host"] for entry in fleet.json("fleet", "plan", path)] == ["one", "one", None]
+    first = results(fleet, path)
+    assert [row["host"] for row in first.values()] == ["one", "one", "local"]
+    assert first["there"]["verified"]["check"]["passed"] and len(worktrees(host.fleet)) == 2
+    host.fleet.run("pool", "resize", "1")
+    fleet.run("pool", "resize", "2")
+    assert [row["id"] for row in results(fleet, path).values()] == [row["id"] for row in first.values()]
+    assert (len(prompts_seen(host.fleet)), prompts_seen(fleet)) == (2, ["here"])
+    fleet.run("retire", "there", "--yes")
+    assert len(worktrees(host.fleet)) == 1
+
+
 @pytest.mark.parametrize(
     ("content", "complaint"),
     [

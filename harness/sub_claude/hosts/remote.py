@@ -28,7 +28,7 @@ LONGEST_PAUSE = 5
 MOST_REPLACEMENTS = 4
 
 _LOST = "the connection was lost"
-_NEED_A_DIRECTORY = {"start", "plan", "pool_init", "pool_resize", "pool_status", "pool_stop", "pool_gc"}
+_NEED_A_DIRECTORY = {"start", "pool_init", "pool_resize", "pool_status", "pool_stop", "pool_gc"}
 _NEED_A_DIRECTORY |= {"plan", "delegate", "reset_conversations"}
 
 
