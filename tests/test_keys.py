@@ -1,5 +1,6 @@
 """Where the keys of API profiles come from."""
 
+import contextlib
 import os
 import shutil
 import stat
@@ -11,6 +12,7 @@ import psutil
 import pytest
 import trio
 
+from helpers import bash, hook, rules, user_settings
 from sub_claude.core.config import Profile
 from sub_claude.errors import SubClaudeError
 from sub_claude.fleet import keys
@@ -145,3 +147,38 @@ async def test_a_command_that_hangs_is_ended_with_its_children(tmp_path, bare_en
         await trio.to_thread.run_sync(wait_until, pid_file.exists)
         mock_clock.rate = 1000
     await trio.to_thread.run_sync(wait_until, has_ended)
+
+
+@pytest.mark.parametrize("source", ["keyring", "file", "env", "command"])
+def test_a_key_reaches_the_api_and_nothing_else(fleet, request, source):
+    if source == "keyring":
+        fleet.env |= request.getfixturevalue("secret_service")
+        del fleet.env["PYTHON_KEYRING_BACKEND"]
+    (fleet.root / "vault").write_text(CANARY)
+    options = {"env": ["--key-env", "MY_KEY"], "command": ["--key-command", f"cat {fleet.root}/vault"]}
+    fleet.env |= {"MY_KEY": CANARY} if source == "env" else {}
+    add = ["profile", "add", "a", "--api", "--base-url", fleet.api.url, *options.get(source, ["--key-stdin"])]
+    added = fleet.cli(*add, stdin=f"\ufeff{CANARY}\r\n")
+    assert (added.returncode, "no keyring" in added.stderr) == (0, source == "file"), added.stderr
+    fleet.add_profiles("b")
+    fleet.run("daemon", "stop")  # The next one has to find the key again.
+
+    fleet.scenario(rules(bash("env", "env")))
+    user_settings(fleet, hooks=hook("UserPromptSubmit", f"env > {fleet.root}/hook-env"))
+    shown = [fleet.ask("env", "--profile", name, "--allowed-tools", "Bash") for name in ("b", "a")]
+    assert all("SUB_CLAUDE_SLOT=" in text for text in shown)
+    headers = fleet.api.requests[-1].headers
+    assert (headers["x-api-key"], headers["authorization"]) == (CANARY, f"Bearer {CANARY}")
+
+    daemon = psutil.Process(fleet.json("daemon", "status")[0]["pid"])
+    for process in (daemon, *daemon.children(recursive=True)):
+        with contextlib.suppress(psutil.Error):
+            shown.append(f"{process.cmdline()} {process.environ()}")
+    shown += [added.stderr, fleet.run("--json", "profile", "list"), fleet.run("events"), fleet.run("logs")]
+    assert CANARY not in "".join(shown)
+    fleet.run("daemon", "stop")
+    kept = [fleet.home / ".sub-claude/keys/a"] if source == "file" else []
+    assert set(files_with(CANARY, fleet.root)) == {fleet.root / "vault", *kept}
+
+    fleet.run("profile", "remove", "a", "--yes")
+    assert files_with(CANARY, fleet.home) == []
