@@ -61,6 +61,7 @@ class Tui:
         self.pty: Pty
         self.screen: Screen
         self.status = Status()
+        self.has_reported = False  # Since our last Enter. A command that is over within one frame reports nothing.
         self.session: Hook | None = None  # The latest SessionStart.
         self.turn: TurnTracker | None = None
         self.tasks: set[str] = set()
@@ -71,7 +72,7 @@ class Tui:
         self.keyboard = trio.StrictFIFOLock()  # Held through a delivery, so that no key typed by hand gets into it.
         self._approvals: list[Approval] = []
         self._status_is_spent = False  # It still tells of a request that we have answered.
-        self._statuses = self._paste_switches = 0
+        self._paste_switches = 0
         self._probed = False
         self._screen_at_enter: str | None = None
         self._entered: str | None = None
@@ -180,7 +181,7 @@ class Tui:
             self.box_may_hold_text = chrome.input_box(self.screen.text()) is None or self.status.awaits_answer
             if self.box_may_hold_text:
                 return False
-            self._screen_at_enter, self._entered = self.screen.text(), _opening(text)
+            self._screen_at_enter, self._entered, self.has_reported = self.screen.text(), _opening(text), False
             await self.pty.write(keys.ENTER)
             return True
 
@@ -188,16 +189,6 @@ class Tui:
         async with self.keyboard:
             await self._fill_through_editor("")
             self.box_may_hold_text, self._screen_at_enter = False, None
-
-    def watch_switch(self, source: str) -> Callable[[], bool]:
-        """Tells when a /clear or /resume that is about to be entered has ended. A prompt sent earlier vanishes."""
-        before, statuses = self.session, self._statuses
-
-        def has_ended() -> bool:
-            switched = self.session is not before and self.session is not None and self.session.source == source
-            return self._statuses > statuses and (self.status.state == "done" or (switched and self.status.at_rest))
-
-        return has_ended
 
     async def _leave_shell_mode(self) -> None:
         """The editor replaces a draft and keeps its mode, in which a prompt would run as a command."""
@@ -275,7 +266,7 @@ class Tui:
             self._listener.on_leak("background work")
             return
         self.status, self._status_is_spent = status, False
-        self._statuses += 1
+        self.has_reported = True
         if status.at_rest and not self.tasks:
             self._approvals.clear()
         elif self._approvals and self._approvals[0].on_screen:  # Someone has answered it at the keyboard.

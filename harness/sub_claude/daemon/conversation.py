@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 SECONDS_TO_START = 90
 SECONDS_TO_SWITCH = 120  # A long transcript takes a while to resume, and the user's SessionStart hooks run too.
+SECONDS_FOR_A_REPORT = 0.2
+SECONDS_FOR_SESSION_HOOK = 10
 WEDGED = "slot_wedged"
 
 
@@ -44,13 +46,19 @@ async def enter_when_ready(slot: Slot, text: str) -> None:
 
 
 async def _switch(slot: Slot, source: str, command: str) -> bool:
-    tui = slot.tui
+    """Whether the session changed. Waits for its hook and for the report of rest: a prompt sent between vanishes."""
+    tui, attend = slot.tui, slot.attendant.attend
     tui.turn, before = None, tui.session
-    has_ended = tui.watch_switch(source)
+
+    def has_switched() -> bool:
+        return tui.session is not before and tui.session is not None and tui.session.source == source
+
     await enter_when_ready(slot, f"{command} ")
-    if not await slot.attendant.attend(has_ended, SECONDS_TO_SWITCH):
-        raise tui.problem(WEDGED, f"Claude Code did not finish {command}")
-    return await tui.until(lambda: tui.session is not before, SECONDS_TO_PAINT)
+    if await attend(lambda: tui.has_reported or has_switched(), SECONDS_TO_REACT):
+        await tui.until(lambda: tui.has_reported, SECONDS_FOR_A_REPORT)
+        if await attend(lambda: tui.status.at_rest, SECONDS_TO_SWITCH):
+            return await attend(has_switched, SECONDS_FOR_SESSION_HOOK)
+    raise tui.problem(WEDGED, f"Claude Code did not finish {command}")
 
 
 async def clear_conversation(slot: Slot) -> None:

@@ -53,7 +53,7 @@ class Slot:
         self.is_painting = False
         self.awaits_status_line = False
         self.was_typed_into = False
-        self._has_new_usage = self._has_new_output = False
+        self._has_started = self._has_new_usage = self._has_new_output = False
         self._life = trio.CancelScope()
 
     def __str__(self) -> str:
@@ -134,6 +134,7 @@ class Slot:
         await start_up(self)
         if self.job is None:  # A first conversation has the git status of the launch; a later one, that of its prompt.
             await clear_conversation(self)
+        self._has_started = True
         while True:
             if self.state.leaving:
                 await self._let_go()
@@ -203,7 +204,7 @@ class Slot:
         with pools.batch():
             if self.state.phase != "closing" and (pool := pools.running.get(self.state.pool)):
                 pool.launch_failed(time.time())
-                if self.tui.session is None or not self.tui.status.state:
+                if not self._has_started:
                     pools.launch_errors[pool.key] = error
             self.close(error.message.partition(";")[0])
             if job and runner and runner.can_start_over(error):

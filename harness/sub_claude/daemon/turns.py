@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 SECONDS_FOR_LATE_HOOKS = 2.0
 SECONDS_FOR_TRANSCRIPT = 3.0
+SECONDS_TO_REPORT = 10.0
 SECONDS_TO_INTERRUPT = 5.0
 SECONDS_FOR_LOCAL_COMMAND = 1.5
 
@@ -124,6 +125,9 @@ class TurnRunner:
                 raise tui.problem(
                     "not_delivered", "Claude Code did not acknowledge the prompt (are http hooks allowed?)"
                 )
+        # A turn that began and ended within one frame leaves the status as it was, and so reports nothing.
+        if not await attend(lambda: tui.has_reported or tracker.ending or self.stop_reason, SECONDS_TO_REPORT):
+            tracker.on_status(tui.status)
 
     async def _interrupt(self, tracker: TurnTracker, reason: Failure) -> None:
         tui = self._slot.tui
