@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import trio
 
-from sub_claude.claude import accounts, transcript
+from sub_claude.claude import accounts, chrome, transcript
 from sub_claude.claude.tui import SECONDS_TO_PAINT, SECONDS_TO_REACT
 from sub_claude.core.job import Job
 from sub_claude.errors import SubClaudeError
@@ -19,12 +19,22 @@ SECONDS_TO_START = 90
 SECONDS_TO_SWITCH = 120  # A long transcript takes a while to resume, and the user's SessionStart hooks run too.
 SECONDS_FOR_A_REPORT = 0.2
 SECONDS_FOR_SESSION_HOOK = 10
+SECONDS_FOR_FIRST_REPORT = 5
 WEDGED = "slot_wedged"
+MUTE = "no_status_reports"
 
 
 async def start_up(slot: Slot) -> None:
-    tui = slot.tui
-    if not await slot.attendant.attend(lambda: tui.is_at_box, SECONDS_TO_START):
+    tui, began = slot.tui, trio.current_time()
+
+    def is_mute() -> bool:
+        """It stays so for good if the answer to its probe took about 2 s, as it can on a busy machine."""
+        return bool(tui.session) and not tui.status.state and chrome.input_box(tui.screen.text()) is not None
+
+    await slot.attendant.attend(lambda: tui.is_at_box or is_mute(), SECONDS_TO_START)
+    if not await slot.attendant.attend(lambda: not is_mute(), SECONDS_FOR_FIRST_REPORT):
+        raise SubClaudeError(MUTE, "Claude Code started, but sends no status reports; see `sub-claude doctor`")
+    if not await slot.attendant.attend(lambda: tui.is_at_box, SECONDS_TO_START - (trio.current_time() - began)):
         raise tui.problem("not_ready", f"Claude Code was not ready after {SECONDS_TO_START} s")
     hooks_are_off = accounts.read_settings(slot.launch.env, slot.launch.cwd).get("disableAllHooks")
     if not await tui.until(lambda: tui.session, 1 if hooks_are_off else SECONDS_TO_REACT):

@@ -19,10 +19,10 @@ from sub_claude.claude.launch import SlotFiles
 from sub_claude.claude.tui import SECONDS_TO_PAINT, Tui
 from sub_claude.claude.turn import TurnTracker
 from sub_claude.core.job import Entry, Job
-from sub_claude.core.scheduler import SlotState
+from sub_claude.core.scheduler import FAILED_LAUNCHES_TO_GIVE_UP, SlotState
 from sub_claude.daemon.accounts import Launch
 from sub_claude.daemon.attendant import Attendant
-from sub_claude.daemon.conversation import clear_conversation, load_conversation, start_up
+from sub_claude.daemon.conversation import MUTE, clear_conversation, load_conversation, start_up
 from sub_claude.daemon.turns import TurnRunner
 from sub_claude.daemon.viewers import Viewers
 from sub_claude.errors import SubClaudeError, first_cause, our_bug
@@ -201,13 +201,15 @@ class Slot:
             log.error("%s failed", self, exc_info=error)
             error = our_bug(error)
         pools, job, runner = self.daemon.pools, self.job, self.runner
+        is_bad_luck = False
         with pools.batch():
             if self.state.phase != "closing" and (pool := pools.running.get(self.state.pool)):
                 pool.launch_failed(time.time())
-                if not self._has_started:
+                is_bad_luck = error.code == MUTE and pool.failed_launches < FAILED_LAUNCHES_TO_GIVE_UP
+                if not self._has_started and not is_bad_luck:
                     pools.launch_errors[pool.key] = error
             self.close(error.message.partition(";")[0])
-            if job and runner and runner.can_start_over(error):
+            if job and runner and (is_bad_luck or runner.can_start_over(error)):
                 pools.enqueue(job, first=True)
             elif job and (runner or job.id in pools.loads):
                 pools.give_up(job, error)
