@@ -2,8 +2,8 @@
 
 import os
 import signal
+import subprocess
 
-import psutil
 import pytest
 
 from helpers import HELD, answer, bash, finished_job, follow_up, kill_daemon, prompts_seen, rules, slots, start_held
@@ -19,7 +19,8 @@ def pool_of_one(fleet):
 
 
 def slot_size(fleet):
-    descriptor = os.open(psutil.Process(slots(fleet)[0]["pid"]).terminal(), os.O_RDONLY | os.O_NOCTTY)
+    name = subprocess.check_output(["ps", "-o", "tty=", "-p", str(slots(fleet)[0]["pid"])], text=True).strip()
+    descriptor = os.open(f"/dev/{name}", os.O_RDONLY | os.O_NOCTTY)
     try:
         return tuple(os.get_terminal_size(descriptor))
     finally:

@@ -56,7 +56,7 @@ def test_a_conversation_that_is_gone_or_reset_is_replaced(fleet, connect):
     mcp = connect()
     job = job_of(mcp.run("one")["task_id"])
     fleet.run("offload", job)
-    [transcript] = fleet.home.rglob(f"{fleet.job(job)['session_id']}.jsonl")
+    [transcript] = fleet.home.glob(f".*claude/**/projects/*/{fleet.job(job)['session_id']}.jsonl")
     transcript.unlink()
     retold = mcp.run("two")
     assert (retold["status"], "no longer has this conversation" in retold["notes"][0]) == ("completed", True)
