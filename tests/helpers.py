@@ -6,6 +6,16 @@ import signal
 
 import psutil
 
+FIRST_EXAMPLE = """
+    id=$(sub-claude start "analyze the codebase")
+    sub-claude wait "$id"
+    sub-claude followup "$id" "now suggest improvements" --block
+    sub-claude capture "$id"
+    sub-claude offload "$id"
+    echo "+a diff" | sub-claude -v response start "review this" --block
+    sub-claude -C ../other pool init --size 3 --trust
+"""
+
 
 def rules(*rule, **tui):
     return {"rule": list(rule), "tui": tui}

@@ -6,24 +6,15 @@ import subprocess
 
 import pytest
 
-from helpers import HELD, answer, bash, finished_job, follow_up, rules, start_held
+from helpers import FIRST_EXAMPLE, HELD, answer, bash, finished_job, follow_up, rules, start_held
 
 FIELDS = {"id", "state", "profile", "cwd", "session_id", "parent", "response", "error", "request", "usage", "worktree"}
 
 
 def test_the_first_example(fleet):
     (fleet.root / "other").mkdir()
-    script = """
-        id=$(sub-claude start "analyze the codebase")
-        sub-claude wait "$id"
-        sub-claude followup "$id" "now suggest improvements" --block
-        sub-claude capture "$id"
-        sub-claude offload "$id"
-        echo "+a diff" | sub-claude -v response start "review this" --block
-        sub-claude -C ../other pool init --size 3 --trust
-    """
     done = subprocess.run(
-        ["bash", "-ec", script],
+        ["bash", "-ec", FIRST_EXAMPLE],
         cwd=fleet.project,
         env=fleet.env,
         stdin=subprocess.DEVNULL,
