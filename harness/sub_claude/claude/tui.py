@@ -129,7 +129,7 @@ class Tui:
     def is_painted(self) -> bool:
         """The report that a turn is over can come a frame before its answer is drawn."""
         screen = self.screen.text()
-        is_stale = screen == self._screen_at_enter or self._entered == _opening(chrome.input_box(screen) or "")
+        is_stale = screen == self._screen_at_enter or self._entered == self._box_opening()
         return chrome.is_painted_at_rest(screen) and (self.box_may_hold_text or not is_stale)
 
     def asking(self) -> Approval | Dialog | None:
@@ -198,9 +198,11 @@ class Tui:
             await self.until(lambda: chrome.input_box(self.screen.text()) is not None, SECONDS_TO_PAINT)
 
     async def _paste(self, text: str) -> None:
-        before = chrome.input_box(self.screen.text())
         await self.pty.write(keys.paste(text))
-        await self.until(lambda: chrome.input_box(self.screen.text()) != before, SECONDS_TO_PAINT)
+        await self.until(lambda: self._box_opening() == _opening(text) or self.status.awaits_answer, SECONDS_TO_PAINT)
+
+    def _box_opening(self) -> str:
+        return _opening(chrome.input_box(self.screen.text()) or "")
 
     async def _fill_through_editor(self, text: str) -> None:
         """Replaces what the box holds, and carries what a paste would change."""
