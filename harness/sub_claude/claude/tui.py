@@ -75,7 +75,7 @@ class Tui:
         self._paste_switches = 0
         self._probed = False
         self._screen_at_enter: str | None = None
-        self._entered: str | None = None
+        self._entered = ""
         self._mode = self._model = ""
 
     @contextlib.asynccontextmanager
@@ -129,7 +129,7 @@ class Tui:
     def is_painted(self) -> bool:
         """The report that a turn is over can come a frame before its answer is drawn."""
         screen = self.screen.text()
-        is_stale = screen == self._screen_at_enter or self._entered == self._box_opening()
+        is_stale = screen == self._screen_at_enter or (bool(self._entered) and self._box_holds(self._entered))
         return chrome.is_painted_at_rest(screen) and (self.box_may_hold_text or not is_stale)
 
     def asking(self) -> Approval | Dialog | None:
@@ -181,7 +181,7 @@ class Tui:
             self.box_may_hold_text = chrome.input_box(self.screen.text()) is None or self.status.awaits_answer
             if self.box_may_hold_text:
                 return False
-            self._screen_at_enter, self._entered, self.has_reported = self.screen.text(), _opening(text), False
+            self._screen_at_enter, self._entered, self.has_reported = self.screen.text(), text[:200], False
             await self.pty.write(keys.ENTER)
             return True
 
@@ -199,10 +199,12 @@ class Tui:
 
     async def _paste(self, text: str) -> None:
         await self.pty.write(keys.paste(text))
-        await self.until(lambda: self._box_opening() == _opening(text) or self.status.awaits_answer, SECONDS_TO_PAINT)
+        await self.until(lambda: self._box_holds(text) or self.status.awaits_answer, SECONDS_TO_PAINT)
 
-    def _box_opening(self) -> str:
-        return _opening(chrome.input_box(self.screen.text()) or "")
+    def _box_holds(self, text: str) -> bool:
+        """Judged by its start, however the box wraps it, and whatever hint follows a command."""
+        shown = "".join((chrome.input_box(self.screen.text()) or "").split())
+        return bool(shown) and shown.startswith("".join(text[:200].split())[:20])
 
     async def _fill_through_editor(self, text: str) -> None:
         """Replaces what the box holds, and carries what a paste would change."""
@@ -309,8 +311,3 @@ class Tui:
             self._listener.on_leak("background work")
         elif hook.permission_mode not in (None, self._mode) and not hook.agent_id:
             self._listener.on_leak(f"permission mode {hook.permission_mode}")
-
-
-def _opening(text: str) -> str:
-    """Enough to know a prompt by, however the box wraps it."""
-    return "".join(text[:200].split())[:20]
