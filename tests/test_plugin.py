@@ -3,6 +3,7 @@
 import json
 import re
 import subprocess
+import textwrap
 
 import psutil
 import pytest
@@ -10,6 +11,7 @@ import pytest
 from helpers import bash, pids, rules
 from sub_claude.cli.commands import COMMANDS, EVERYWHERE
 from sub_claude.mcp import plugin
+from sub_claude.task_file import read_tasks
 
 TOOL = "mcp__plugin_worker-fleet_workers__"
 
@@ -102,3 +104,9 @@ def test_the_skill_names_only_commands_and_options_that_exist():
     assert set(re.findall(r"(?<![\w-])--[a-z][a-z-]+", skill)) <= {flag for option in options for flag in option.flags}
     named = re.findall(r"[`(]sub-claude (?:-v \w+ )?([a-z]+)( [a-z]+)?", skill)
     assert named and [first for first, second in named if not {first, first + second} & COMMANDS.keys()] == []
+
+
+def test_the_skills_task_file_is_valid(tmp_path):
+    skill = (plugin.BUNDLED / "skills" / "fleet" / "SKILL.md").read_text()
+    (path := tmp_path / "tasks.toml").write_text(textwrap.dedent(re.search("```toml\n(.*?)```", skill, re.DOTALL)[1]))
+    assert [task.name for task in read_tasks(str(path))] == ["parser", "docs"]
