@@ -43,9 +43,9 @@ class Fleets(RuleBasedStateMachine):
         return [slot for slot in self.slots if slot.phase in phases]
 
     def submit(self, job):
-        pool, _, parent, _ = self.jobs[job]
+        pool, kind, parent, _ = self.jobs[job]
         self.ended.discard(job)
-        pool.enqueue(Waiting(job, parent, self.now))
+        pool.enqueue(Waiting(job, parent, self.now, (KINDS.index(kind), parent)))
 
     def route(self, job, is_owed):
         running = Counter(slot.identity.split()[0].strip("-") for slot in self.in_phase("busy", "blocked"))
@@ -75,7 +75,7 @@ class Fleets(RuleBasedStateMachine):
                     assert (slot.identity, slot.pool) == (identity, pool.key)
                     assert slot.job == waiting.job or (slot.job is None and slot.reusable)
                     pool.dequeue(waiting.job)
-                    slot.take(waiting, lent)
+                    slot.take(waiting, lent, self.now)
                 case scheduler.Clear(slot):
                     assert slot.phase == "idle" and slot.reusable
                     assert not slot.is_held(self.now) or any(slot.job in pool.queue for pool in self.pools)

@@ -260,3 +260,42 @@ def test_a_limit_met_on_the_fake_does_not_rest_the_real_profile(fleet):
     fleet.add_profiles("a", subscription=True)
     assert fleet.cli("start", "on the fake", "--block", "--profile", "a", SUB_CLAUDE_BIN="fake-claude").returncode == 75
     assert fleet.ask("really", "--profile", "a") == "You said: really"
+
+
+def test_a_turn_typed_by_hand_moves_too_with_the_jobs_environment(fleet):
+    fleet.scenario(rules({"prompt": "typed", "fail": "usage_limit"}, bash("Continue the task", "echo $MARK")))
+    fleet.add_profiles("a", "b", subscription=True)
+    job = finished_job(fleet, "one", "--profile", "a,b", "--allowed-tools", "Bash", MARK="kept")
+    fleet.run("input", job, "typed")
+    assert (answer(fleet, job), fleet.job(job)["profile"]) == ("ran: kept", "b")
+
+
+def test_a_limit_met_by_background_work_does_not_trap_the_followup(fleet):
+    serve = bash("serve", "while [ ! -e quit ]; do sleep 0.05; done", then="serving", run_in_background=True)
+    fleet.scenario(rules(serve, GO_ON) | {"quota": {"a": {"requests": 2}}})
+    fleet.add_profiles("a", "b", subscription=True)
+    job = finished_job(fleet, "serve", "--profile", "a,b", "--allowed-tools", "Bash")
+    (fleet.project / "quit").touch()
+    fleet.api.wait_for(lambda request: request.status == 429, timeout=45)
+    assert follow_up(fleet, job, "next").startswith("finished on b")
+
+
+@pytest.mark.fake_only
+def test_a_stop_that_comes_just_after_a_limit_holds(fleet):
+    fleet.scenario(rules({"fail": "usage_limit"}, transcript_lag=2))
+    job = fleet.run("start", "work")
+    fleet.wait_until(lambda: "429" in fleet.run("capture", job))
+    fleet.run("stop", job)
+    assert fleet.job(job)["state"] == "stopped"
+
+
+@pytest.mark.fake_only
+def test_a_followup_that_is_blocked_on_sign_in_can_be_denied_while_it_keeps_a_slot(fleet):
+    fleet.scenario(rules({"prompt": "bad", "fail": "billing"}))
+    fleet.add_profiles("a")
+    job = finished_job(fleet, "fine", "--profile", "a")
+    fleet.run("pin", job)
+    assert fleet.cli("start", "bad", "--block", "--profile", "a").returncode == 3
+    assert fleet.cli("followup", job, "more", "--block").returncode == 3
+    fleet.run("deny", job)
+    assert fleet.job(job)["state"] == "error"

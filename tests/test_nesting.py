@@ -2,7 +2,7 @@
 
 import pytest
 
-from helpers import HELD, answer, bash, finished_job, rules, start_held
+from helpers import HELD, answer, bash, finished_job, follow_up, rules, start_held
 
 ASK = "sub-claude -v response start"
 
@@ -80,3 +80,22 @@ def test_a_child_runs_on_its_parents_credential_and_permissions(fleet):
     assert answer(fleet, child) == "You said: child"
     assert {request.profile for request in fleet.api.requests} == {"parent"}
     assert fleet.job(child)["caller"] == f"job:{parent}"
+
+
+@pytest.mark.fake_only
+def test_children_in_a_row_share_one_borrowed_slot_and_others_results_stay_unread(fleet):
+    script = f"for n in 1 2 3; do {ASK} child --block; done >/dev/null 2>&1; sub-claude result theirs >/dev/null"
+    fleet.scenario(rules(bash("^parent", script)))
+    fleet.run("pool", "init", "--size", "1", "--allowed-tools", "Bash")
+    theirs = fleet.run("start", "unread", "--name", "theirs")
+    fleet.ask("parent")
+    assert fleet.run("logs").count("launched") == 2
+    assert fleet.cli("wait").stderr == f"--- {theirs} ---\n"
+
+
+@pytest.mark.fake_only
+def test_a_worker_cannot_steer_its_reviewer(fleet):
+    fleet.scenario(rules(bash(r"^steer (\w+)", "sub-claude followup {1} mine --profile main 2>&1")))
+    fleet.add_profiles("a", "b", "main")
+    job = finished_job(fleet, "task", "--profile", "a", "--review", "b", "--allowed-tools", "Bash")
+    assert "a worker cannot" in follow_up(fleet, job, f"steer {fleet.job(job)['review']['job']}")

@@ -242,3 +242,18 @@ def test_a_process_that_starts_without_status_reports_is_replaced(fleet):
     claude.chmod(0o755)
     assert fleet.ask("hi", SUB_CLAUDE_BIN=str(claude)) == "You said: hi"
     assert "sends no status reports" in fleet.run("logs")
+
+
+@pytest.mark.fake_only
+def test_one_directorys_oddities_do_not_harm_other_jobs(fleet):
+    fleet.scenario(rules(HELD))
+    job = start_held(fleet)
+    (settings := fleet.root / "odd" / ".claude").mkdir(parents=True)
+    (settings / "settings.json").write_text('{"permissions": {"defaultMode": ["plan"]}}')
+    fleet.run("start", "x", cwd=settings.parent)
+    (latin := fleet.root / os.fsdecode(b"caf\xe9")).mkdir()
+    for command in (["pool", "init"], ["start", "x"]):
+        done = fleet.cli(*command, cwd=latin)
+        assert (done.returncode, "UTF-8" in done.stderr) == (2, True)
+    fleet.api.open_gate("hold")
+    assert answer(fleet, job) == "released: hold"

@@ -33,6 +33,41 @@ def test_approve_runs_the_tool_and_deny_does_not(fleet):
     assert fleet.cli("approve", job).returncode == 4
 
 
+def test_background_subagents_requests_block_the_job_one_by_one(fleet):
+    agents = [
+        {"tool": "Agent", "input": {"description": "d", "prompt": f"make {name}", "subagent_type": "general-purpose"}}
+        for name in "ab"
+    ]
+    fleet.scenario(rules({"prompt": "delegate", "steps": [*agents, {"text": "done"}]}, bash(r"make (\w+)", TOUCH)))
+    job, _ = blocked(fleet, "delegate")
+    fleet.run("approve", job)
+    assert fleet.cli("wait", job).returncode == 3
+    fleet.run("approve", job)
+    assert answer(fleet, job) == "done"
+    assert all((fleet.project / name).exists() for name in "ab")
+
+
+@pytest.mark.fake_only
+def test_a_second_callers_late_approval_is_not_for_the_next_request(fleet):
+    steps = [{"tool": "Bash", "input": {"command": TOUCH.replace("{1}", name)}} for name in ("first", "second")]
+    fleet.scenario(rules({"steps": [*steps, {"text": "done"}]}))
+    job, _ = blocked(fleet, "work")
+    fleet.run("status", job, SUB_CLAUDE_CALLER="late")
+    fleet.run("approve", job)
+    assert fleet.cli("wait", job).returncode == 3
+    assert fleet.cli("approve", job, SUB_CLAUDE_CALLER="late").returncode == 4
+
+
+@pytest.mark.fake_only
+def test_max_time_adds_up_across_requests(fleet):
+    fleet.scenario(rules({"tool": "Bash", "input": {"command": TOUCH.replace("{1}", "x")}, "delay": 0.4}))
+    job = fleet.run("start", "for ever", "--max-time", "2")
+    while fleet.cli("wait", job).returncode == 3:
+        assert len(fleet.api.requests) <= 6
+        fleet.cli("approve", job)
+    assert fleet.job(job)["error"]["code"] == "max_time"
+
+
 def test_an_answer_reaches_the_model(fleet):
     steps = [{"question": {"text": "Which colour?", "options": ["Red", "Blue"]}}, {"text": "{tool_result}"}]
     fleet.scenario(rules({"steps": steps}))

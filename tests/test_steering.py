@@ -130,3 +130,26 @@ def test_run_passes_everything_through_to_a_script(fleet):
     assert (done.returncode, done.stdout) == (7, "project --help $(id) full\ndata")
     assert fleet.run("run", "-l").split("\n")[1].split() == ["say", "(global)", "the", "global", "one"]
     assert fleet.cli("run", "../say").returncode == 2
+
+
+@pytest.mark.fake_only
+def test_a_failed_turn_is_told_of_when_a_queued_one_follows_it(fleet):
+    fleet.scenario(rules({"prompt": "first", "gate": "go", "fail": "billing"}))
+    job = fleet.run("start", "first")
+    fleet.run("followup", job, "second", "--queue")
+    fleet.api.open_gate("go")
+    done = fleet.cli("wait", "-v", "response")
+    assert (done.stdout, "turn 1 ended with no answer: Credit" in done.stderr) == ("You said: second\n", True)
+
+
+@pytest.mark.fake_only
+def test_variables_given_with_env_are_kept_only_as_long_as_their_job(fleet):
+    def kept():
+        return len(list(fleet.home.glob(".sub-claude/state/env/*")))
+
+    assert (fleet.cli("start", "x", "--env", "A=refused", "--profile", "nobody").returncode, kept()) == (2, 0)
+    jobs = [finished_job(fleet, "x", "--env", "A=secret") for _ in range(2)]
+    fleet.run("clean", jobs[0])
+    assert kept() == 1
+    fleet.run("clean", jobs[1])
+    assert kept() == 0

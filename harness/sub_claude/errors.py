@@ -38,5 +38,16 @@ def first_cause(error: BaseException) -> BaseException:
     return error
 
 
-def our_bug(error: BaseException) -> SubClaudeError:
+def explained(error: BaseException) -> SubClaudeError:
+    """What the user is told of any failure. A bug of ours goes to the log too."""
+    error = first_cause(error)
+    if isinstance(error, SubClaudeError):
+        return SubClaudeError(error.code, error.message.encode(errors="replace").decode())
+    if isinstance(error, UnicodeEncodeError):
+        return SubClaudeError("usage", "a prompt, option or directory name is not valid UTF-8")
+    if isinstance(error, OSError):
+        return SubClaudeError("system", str(error))
+    import logging
+
+    logging.getLogger(__name__).error("unexpected failure", exc_info=error)
     return SubClaudeError("internal", f"sub-claude has a bug ({error!r}); `sub-claude logs` has the details")

@@ -126,7 +126,9 @@ async def _request(session: Session, tool: str, arguments: Json, context: Json) 
     suggestions = {"permission_suggestions": [_ACCEPT_EDITS]} if tool in ("Bash", *_EDITS) else {}
     payload = session.payload("PermissionRequest", **context, tool_name=tool, tool_input=arguments, **suggestions)
     hooks = session.hooks.start(payload, tool)
-    person = [spawn(_ask_person(session, tool, arguments))] if session.front.is_attended else []
+    # Nobody is asked for a subagent until the hooks have had their say.
+    is_decided = "agent_id" in context and Verdict(list(await asyncio.gather(*hooks))).having("decision")
+    person = [spawn(_ask_person(session, tool, arguments))] if session.front.is_attended and not is_decided else []
     notice = asyncio.get_running_loop().call_later(
         _NOTIFY_AFTER, session.notify, "permission_prompt", "Claude needs your permission"
     )

@@ -1,5 +1,6 @@
 """Reading Claude Code's screen: the input box and dialogs. It never decides whether a turn has ended."""
 
+import functools
 import re
 from dataclasses import dataclass
 
@@ -55,6 +56,7 @@ def _is_rule(line: str) -> bool:
     return line.startswith("──") and line.endswith("─")
 
 
+@functools.lru_cache(maxsize=8)  # Each new frame is asked several things.
 def _split_at_box(screen: str) -> tuple[str, str] | None:
     """The input box's text, and the footer below it."""
     lines = screen.split("\n")

@@ -134,11 +134,17 @@ class Tui:
 
     def asking(self) -> Approval | Dialog | None:
         if self.status.awaits_answer and self._approvals:
-            return self._approvals[0]
+            return self._next_on_screen()
+        # For a subagent in the background, Claude Code waits for the hooks before it shows or reports anything.
+        if unseen := next((approval for approval in self._approvals if approval.hook.agent_id), None):
+            return unseen
         in_turn = self.turn is not None and self.turn.begun and not self.turn.ending
         if (in_turn and not self.status.awaits_answer) or self._approvals:
             return None
         return chrome.read_dialog(self.screen.text())
+
+    def _next_on_screen(self) -> Approval:
+        return min(self._approvals, key=lambda approval: bool(approval.hook.agent_id))
 
     def reply(self, approval: Approval, reply: Reply) -> None:
         approval.reply = reply
@@ -188,7 +194,7 @@ class Tui:
     async def empty_box(self) -> None:
         async with self.keyboard:
             await self._fill_through_editor("")
-            self.box_may_hold_text, self._screen_at_enter = False, None
+            await self.until(lambda: not (self._entered and self._box_holds(self._entered)))
 
     async def _leave_shell_mode(self) -> None:
         """The editor replaces a draft and keeps its mode, in which a prompt would run as a command."""
@@ -273,10 +279,10 @@ class Tui:
         self.has_reported = True
         if status.at_rest and not self.tasks:
             self._approvals.clear()
-        elif self._approvals and self._approvals[0].on_screen:  # Someone has answered it at the keyboard.
-            del self._approvals[0]
+        # One that was on screen has been answered at the keyboard.
+        self._approvals = [approval for approval in self._approvals if not approval.on_screen]
         if self._approvals and status.awaits_answer:
-            self._approvals[0].on_screen = True
+            self._next_on_screen().on_screen = True
         if self.turn:
             self.turn.on_status(status)
 
@@ -284,6 +290,8 @@ class Tui:
         self._look_for_leaks(hook)
         if hook.hook_event_name == "PermissionRequest":
             return await self._hold(hook)
+        if hook.hook_event_name == "PostToolBatch":  # Whatever that agent asked has been settled without us.
+            self._approvals = [approval for approval in self._approvals if approval.hook.agent_id != hook.agent_id]
         if hook.hook_event_name == "UserPromptSubmit" and (self.turn is None or self.turn.ending):
             self.turn = TurnTracker(self._listener.on_entry)
             self._listener.on_unasked_turn(self.turn, hook.prompt.startswith(hooks.NOTIFICATION_PREFIX))
@@ -294,7 +302,7 @@ class Tui:
         return reply
 
     async def _hold(self, hook: Hook) -> Reply:
-        is_shown = self.status.awaits_answer and not self._status_is_spent and not self._approvals
+        is_shown = self.status.awaits_answer and not (self._status_is_spent or self._approvals or hook.agent_id)
         approval = Approval(hook, on_screen=is_shown)
         self._approvals.append(approval)
         self.changed.notify()

@@ -10,6 +10,7 @@ State = Literal["queued", "processing", "blocked", "limited", "finished", "stopp
 PermissionMode = Literal["plan", "dontAsk", "manual", "default", "acceptEdits", "auto", "bypassPermissions"]
 Effort = Literal["low", "medium", "high", "xhigh", "max"]
 
+ANYONE = ""
 ENDED: frozenset[State] = frozenset({"finished", "stopped", "error", "cancelled"})
 
 # An ended job is queued by a followup, and goes straight to processing when someone types into its slot.
@@ -150,7 +151,8 @@ class Job(msgspec.Struct, kw_only=True, weakref=True):
     why: str | None = None
     error: Failure | None = None
     request: Request | None = None
-    shown_request: str | None = None
+    shown: dict[str, str] = {}  # The request that each caller last saw; under ANYONE, that anyone did.
+    seconds_worked: float = 0
     limit: Limit | None = None
     notes: list[str] = []
     background: list[str] = []
@@ -180,9 +182,14 @@ class Job(msgspec.Struct, kw_only=True, weakref=True):
         if state != "limited":
             self.limit = None
 
+    def show_request(self, caller: str) -> None:
+        if self.request:
+            self.shown = self.shown | dict.fromkeys((caller, ANYONE), self.request.id)
+
     def begin_turn(self, number: int) -> None:
         self.turn, self.sent, self.interrupted, self.setbacks = number, False, False, 0
-        self.error, self.shown_request, self.notes, self.background, self.unread = None, None, [], [], False
+        self.error, self.shown, self.notes, self.background, self.unread = None, {}, [], [], False
+        self.seconds_worked = 0
         self.check = self.review = None
 
     def adopt_session(self, session_id: str, transcript: str) -> None:

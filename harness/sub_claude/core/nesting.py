@@ -12,9 +12,9 @@ _USER_ONLY = {"trust": "--trust", "env": "--env", "claude_args": "--claude-arg"}
 _USER_ONLY |= {name: f"--{name.replace('_', '-')}" for name in ("check", "check_timeout", "check_retries", "review")}
 
 
-def narrowest(first: PermissionMode, *others: str | None) -> PermissionMode:
+def narrowest(first: PermissionMode, *others: object) -> PermissionMode:
     """Words that are no mode are passed over: they come from settings files."""
-    known = [msgspec.convert(mode, PermissionMode) for mode in others if mode in _REACH]
+    known = [msgspec.convert(mode, PermissionMode) for mode in others if isinstance(mode, str) and mode in _REACH]
     return min([first, *known], key=_REACH.__getitem__)
 
 

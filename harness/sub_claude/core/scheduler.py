@@ -1,8 +1,8 @@
 """Which job runs in which slot. `next_action` gives one step; the caller applies it and asks again."""
 
 import math
-from collections import OrderedDict
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections import Counter, OrderedDict
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -14,6 +14,7 @@ from sub_claude.core.job import Options
 Phase = Literal["starting", "fresh", "busy", "blocked", "idle", "closing"]
 
 FAILED_LAUNCHES_TO_GIVE_UP = 3
+HEAD_START = 0.25  # Seconds in which a turn that has just begun need not share the processor with work done ahead.
 
 
 class PoolSettings(msgspec.Struct, frozen=True, kw_only=True):
@@ -31,6 +32,7 @@ class Waiting:
     job: str
     parent: str | None
     since: float
+    kind: Hashable  # If one job of a kind cannot start now, none can.
 
 
 @dataclass(eq=False)
@@ -54,8 +56,8 @@ class SlotState:
     def is_free(self, now: float) -> bool:
         return self.phase in ("starting", "fresh") or (self.phase == "idle" and not self.is_held(now))
 
-    def take(self, waiting: Waiting, lent: bool) -> None:
-        self.phase, self.job, self.parent = "busy", waiting.job, waiting.parent
+    def take(self, waiting: Waiting, lent: bool, now: float) -> None:
+        self.phase, self.job, self.parent, self.last_used = "busy", waiting.job, waiting.parent, now
         self.lent_to = waiting.parent if lent else None
 
     def let_go(self, phase: Literal["starting", "closing"]) -> None:
@@ -68,20 +70,26 @@ class PoolState:
     settings: PoolSettings
     queue: OrderedDict[str, Waiting] = field(default_factory=OrderedDict)
     children: dict[str, Waiting] = field(default_factory=dict)  # The part of the queue that workers started.
+    kinds: Counter[Hashable] = field(default_factory=Counter)
     can_prestart: bool = False
     failed_launches: int = 0
     prestart_after: float = 0
     last_active: float = 0
 
     def enqueue(self, waiting: Waiting, first: bool = False) -> None:
+        self.dequeue(waiting.job)
         self.queue[waiting.job] = waiting
+        self.kinds[waiting.kind] += 1
         self.queue.move_to_end(waiting.job, last=not first)
         if waiting.parent:
             self.children[waiting.job] = waiting
 
     def dequeue(self, job: str) -> None:
-        self.queue.pop(job, None)
         self.children.pop(job, None)
+        if waiting := self.queue.pop(job, None):
+            self.kinds[waiting.kind] -= 1
+            if not self.kinds[waiting.kind]:
+                del self.kinds[waiting.kind]
 
     def launch_failed(self, now: float) -> None:
         self.failed_launches += 1
@@ -142,18 +150,15 @@ def next_action(
         key=lambda pool: (scene.occupied(pool), next(iter(pool.queue.values())).since),
     )
     for pool in waiting_pools:
-        for waiting, lent in scene.admissible(pool):
-            if waiting.job not in scene.leaving and (identity := wants(waiting, scene.is_owed(waiting))) is not None:
-                if action := scene.place(pool, waiting, identity, lent):
-                    return action
-                if not lent and waiting.job not in scene.holding:
-                    break
+        if action := scene.serve(pool, wants):
+            return action
     return next((action for pool in pools if (action := scene.tidy(pool))), None)
 
 
 def next_deadline(pools: Iterable[PoolState], slots: Collection[SlotState], now: float) -> float:
     """When time alone may next change the answer of `next_action`."""
     times = [slot.pinned_until for slot in slots]
+    times += [slot.last_used + HEAD_START for slot in slots if slot.phase == "busy"]
     for pool in pools:
         times += [pool.prestart_after, pool.last_active + pool.settings.ttl]
         times += [slot.last_used + pool.settings.idle_timeout for slot in slots if slot.pool == pool.key]
@@ -179,6 +184,21 @@ class _Scene:
 
     def occupied(self, pool: PoolState) -> int:
         return sum(not slot.is_free(self.now) for slot in self.counted(pool))
+
+    def serve(self, pool: PoolState, wants: Wants) -> Action | None:
+        held_back: set[Hashable] = set()
+        for waiting, lent in self.admissible(pool):
+            if len(held_back) == len(pool.kinds):
+                break
+            if waiting.job in self.leaving or waiting.kind in held_back:
+                continue
+            if (identity := wants(waiting, self.is_owed(waiting))) is None:
+                held_back.add(waiting.kind)
+            elif action := self.place(pool, waiting, identity, lent):
+                return action
+            elif not lent and waiting.job not in self.holding:
+                break
+        return None
 
     def is_owed(self, waiting: Waiting) -> bool:
         return waiting.parent in self.running and waiting.parent not in self.served_parents
@@ -209,6 +229,8 @@ class _Scene:
         alike = [slot for slot in free if slot.identity == identity]
         if empty := [slot for slot in alike if slot.phase != "idle"]:
             return Run(pool, waiting, min(empty, key=lambda slot: (slot.phase != "fresh", slot.last_used)), lent)
+        if lent and (earlier := next((slot for slot in free if slot.lent_to == waiting.parent), None)):
+            return Clear(earlier) if earlier in alike and earlier.reusable else Close(earlier, "its loan is over")
         has_vacancy = lent or len(self.counted(pool)) < pool.settings.size
         if has_vacancy and len(self.slots) < self.cap:
             return Run(pool, waiting, None, lent)
@@ -244,6 +266,8 @@ class _Scene:
             healthy = pool.can_prestart and pool.failed_launches < FAILED_LAUNCHES_TO_GIVE_UP
             return Prestart(pool) if calm and healthy else None
         spare = [slot for slot in idle if not slot.has_background_work]
-        if settings.size > 1 and spare and not any(slot.phase in ("starting", "fresh") for slot in slots):
+        has_spare = any(slot.phase in ("starting", "fresh") for slot in slots)
+        has_newcomer = any(slot.phase == "busy" and self.now < slot.last_used + HEAD_START for slot in slots)
+        if settings.size > 1 and spare and not has_spare and not has_newcomer:
             return offload(self.least_needed(spare, pool))
         return None

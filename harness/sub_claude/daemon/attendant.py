@@ -34,11 +34,16 @@ class Attendant:
         self._slot = slot
         self._asked: Approval | Dialog | None = None
         self._choice: str | None = None
+        self._seconds_blocked = 0.0
+
+    def unblocked_time(self) -> float:
+        """A clock that stands still while the job waits for an answer."""
+        return trio.current_time() - self._seconds_blocked
 
     async def attend(self, done: Callable[[], object], timeout: float = math.inf) -> bool:
         """Whether `done` came true in time, not counting the time that the job was blocked."""
-        tui, deadline = self._slot.tui, trio.current_time() + timeout
-        while await tui.until(lambda: done() or tui.asking(), deadline - trio.current_time()):
+        tui, deadline = self._slot.tui, self.unblocked_time() + timeout
+        while await tui.until(lambda: done() or tui.asking(), deadline - self.unblocked_time()):
             if done():
                 return True
             asked = tui.asking()
@@ -48,8 +53,7 @@ class Attendant:
             pause = SECONDS_TO_SETTLE if is_sure else SECONDS_TO_TAKE_FOR_A_DIALOG
             if not await tui.until(lambda: done() or not self._still_asks(asked), pause):  # noqa: B023
                 await self._deal_with(asked, done)
-                deadline = trio.current_time() + timeout
-            elif trio.current_time() > deadline:
+            if self.unblocked_time() > deadline:
                 break
         return bool(done())
 
@@ -85,7 +89,9 @@ class Attendant:
         slot.state.phase = "blocked"
         slot.daemon.ledger.change(job, "blocked")
         slot.daemon.pools.dispatch()
+        since = trio.current_time()
         await tui.until(lambda: done() or runner.stop_reason or self._choice or not self._still_asks(asked))
+        self._seconds_blocked += trio.current_time() - since
         self._unblock(job)
         if self._choice == _DISMISS and request.kind == "trust":
             raise SubClaudeError("denied", f"the folder {job.cwd} was not trusted")

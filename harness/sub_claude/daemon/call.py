@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
+import msgspec
 import trio
 
 from sub_claude.claude.environment import inheritable
@@ -19,6 +21,8 @@ if TYPE_CHECKING:
     from sub_claude.daemon.slot import Slot
     from sub_claude.daemon.state import Daemon
 
+Send = Callable[[bytes], Awaitable[None]]
+
 
 @dataclass
 class Call:
@@ -26,15 +30,23 @@ class Call:
     origin: Origin
     caller: str
     worker: Slot | None  # The slot that the caller runs in.
-    send_frame: Callable[[dict[str, Any]], Awaitable[None]]
+    send_frame: Send
     frames: trio.MemoryReceiveChannel[bytes]
     undo: Callable[[], None] = lambda: None
 
+    cleanup: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)
+
+    def keep_env(self, env: dict[str, str]) -> str | None:
+        """The name of a file with these variables. It outlasts this call only if a job or pool then names it."""
+        name = self.daemon.extra_envs.put(env) if env else None
+        self.cleanup.callback(self.daemon.extra_envs.release, name)
+        return name
+
     async def note(self, text: str) -> None:
-        await self.send_frame({"note": text})
+        await self.send_frame(msgspec.json.encode({"note": text}))
 
     async def send(self, item: object) -> None:
-        await self.send_frame({"item": item})
+        await self.send_frame(msgspec.json.encode({"item": item}))
 
     @functools.cached_property
     def project(self) -> str:
@@ -64,9 +76,10 @@ class Call:
 
     def may_steer(self, job: Job) -> bool:
         above: Job | None = job
-        while self.parent and above and above.parent != self.parent.id:
+        while self.parent and above and above.parent != self.parent.id and not above.is_review:
             above = self.daemon.ledger.get(above.parent) if above.parent else None
-        return above is not None
+        # A review hangs below the job that it judges, and has rights that the user gave, not that job.
+        return self.parent is None or (above is not None and not above.is_review)
 
     def jobs_to_steer(self, scope: Scope) -> list[Job]:
         """`all` is this project's pool."""

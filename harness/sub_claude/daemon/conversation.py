@@ -25,7 +25,7 @@ MUTE = "no_status_reports"
 
 
 async def start_up(slot: Slot) -> None:
-    tui, began = slot.tui, trio.current_time()
+    tui, began = slot.tui, slot.attendant.unblocked_time()
 
     def is_mute() -> bool:
         """It stays so for good if the answer to its probe took about 2 s, as it can on a busy machine."""
@@ -34,7 +34,9 @@ async def start_up(slot: Slot) -> None:
     await slot.attendant.attend(lambda: tui.is_at_box or is_mute(), SECONDS_TO_START)
     if not await slot.attendant.attend(lambda: not is_mute(), SECONDS_FOR_FIRST_REPORT):
         raise SubClaudeError(MUTE, "Claude Code started, but sends no status reports; see `sub-claude doctor`")
-    if not await slot.attendant.attend(lambda: tui.is_at_box, SECONDS_TO_START - (trio.current_time() - began)):
+    if not await slot.attendant.attend(
+        lambda: tui.is_at_box, began + SECONDS_TO_START - slot.attendant.unblocked_time()
+    ):
         raise tui.problem("not_ready", f"Claude Code was not ready after {SECONDS_TO_START} s")
     hooks_are_off = accounts.read_settings(slot.launch.env, slot.launch.cwd).get("disableAllHooks")
     if not await tui.until(lambda: tui.session, 1 if hooks_are_off else SECONDS_TO_REACT):

@@ -1,10 +1,11 @@
 """The jobs. Every change of state goes through here, to be stored, logged and announced in that order."""
 
+import contextlib
 import logging
 import re
 import secrets
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from weakref import WeakValueDictionary
 
 from sub_claude.changes import Signal
@@ -25,6 +26,7 @@ class Ledger:
         # Whoever holds a job holds the same object as everyone else.
         self._known: WeakValueDictionary[str, Job] = WeakValueDictionary(self.active)
         self._unsaved: dict[str, Job] = {}
+        self._open_blocks = 0
         self._signals: WeakValueDictionary[str, Signal] = WeakValueDictionary()
 
     def signal(self, subject: str) -> Signal:
@@ -105,9 +107,24 @@ class Ledger:
         if self._known.get(job.id) is not job:  # Forgotten meanwhile.
             return
         self.store.put_job(job)
-        self.store.commit()
-        # While the store cannot be written, the only true copy must not be dropped and read again.
-        self._unsaved = self._unsaved | {job.id: job} if self.store.trouble else {}
+        self._unsaved[job.id] = job  # Until it is committed, the only true copy must not be dropped and read again.
+        self._commit()
+
+    @contextlib.contextmanager
+    def one_commit(self) -> Iterator[None]:
+        """For many changes in a row. The block must not await, so that nobody hears of one before it is stored."""
+        self._open_blocks += 1
+        try:
+            yield
+        finally:
+            self._open_blocks -= 1
+            self._commit()
+
+    def _commit(self) -> None:
+        if self._unsaved and not self._open_blocks:
+            self.store.commit()
+            if not self.store.trouble:
+                self._unsaved.clear()
 
     def note(self, job: Job, text: str) -> None:
         job.notes = [*job.notes, text]

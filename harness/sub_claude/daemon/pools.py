@@ -9,7 +9,7 @@ import logging
 import math
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -23,7 +23,7 @@ from sub_claude.core.scheduler import PoolSettings, PoolState, SlotState, Waitin
 from sub_claude.daemon.accounts import Launch, needs_of
 from sub_claude.daemon.parking import Parking
 from sub_claude.daemon.slot import Slot
-from sub_claude.errors import SubClaudeError
+from sub_claude.errors import SubClaudeError, explained
 
 if TYPE_CHECKING:
     from sub_claude.daemon.state import Daemon
@@ -71,8 +71,8 @@ class Pools:
         self._wake_at = math.inf
 
     def configure(self, key: str, settings: PoolSettings) -> None:
-        self.settings[key] = settings
         self._daemon.store.put_record("pool", key, settings)
+        self.settings[key] = settings
         if key in self.running:
             self.running[key].settings = settings
 
@@ -96,12 +96,12 @@ class Pools:
         if job.state != "queued":
             self._daemon.ledger.change(job, "queued")
         self.loads.pop(job.id, None)
-        self.open(job.pool).enqueue(Waiting(job.id, job.parent, time.time()), first)
+        self.open(job.pool).enqueue(Waiting(job.id, job.parent, time.time(), (_routing_key(job), job.parent)), first)
         self.dispatch()
 
     def load(self, wish: Load) -> None:
         self.loads[wish.job.id] = wish
-        self.open(wish.job.pool).enqueue(Waiting(wish.job.id, None, time.time()), first=True)
+        self.open(wish.job.pool).enqueue(Waiting(wish.job.id, None, time.time(), wish.job.id), first=True)
         self.dispatch()
 
     def withdraw(self, job: Job) -> None:
@@ -116,7 +116,10 @@ class Pools:
             self.running[job.pool].last_active = time.time()
         self._daemon.ledger.close_turn(job, job.turn, state, response, error)
         if job.followups:
+            failed = job.turn
             job.begin_turn(job.followups[0])
+            if error:  # Whoever waits for the job gets only its last turn.
+                self._daemon.ledger.note(job, f"turn {failed} ended with no answer: {error.message}")
             job.followups = job.followups[1:]
             self.enqueue(job)
         else:
@@ -192,25 +195,28 @@ class Pools:
     @contextlib.contextmanager
     def batch(self) -> Iterator[None]:
         """Makes no decision until the block has ended."""
+        with self._holding_back():
+            yield
+        self.dispatch()
+
+    @contextlib.contextmanager
+    def _holding_back(self) -> Iterator[None]:
         self._batches += 1
         try:
-            yield
+            with self._daemon.ledger.one_commit():
+                yield
         finally:
             self._batches -= 1
-        self.dispatch()
 
     def dispatch(self) -> None:
         if self._batches:
             return
-        self._batches += 1
-        try:
+        with self._holding_back():
             self._wake_at = math.inf
             if not self._daemon.stopping.is_set():
                 self.parking.release()
                 while self._step():
                     pass
-        finally:
-            self._batches -= 1
         now = time.time()
         wake_at = min(
             self._wake_at, self.parking.next_at, scheduler.next_deadline(self.running.values(), self.slots, now)
@@ -226,7 +232,7 @@ class Pools:
         )
 
     def route(self, job: Job, seen: _Pass, is_owed: bool = False) -> routing.Route:
-        alike = (needs_of(job), job.executable, job.credential, is_owed)
+        alike = (_routing_key(job), is_owed)
         if alike not in seen.routes:
             seen.routes[alike] = self._daemon.accounts.route(job, seen.config, seen.running, seen.warm, is_owed)
         return seen.routes[alike]
@@ -283,8 +289,8 @@ class Pools:
                 launch = self._daemon.accounts.launch(job, route.profile, env, seen.config)
                 seen.launches[job.id] = launch, route.why
                 return launch.identity
-        except SubClaudeError as error:
-            seen.aside.append((job, error))
+        except Exception as error:  # One job's trouble must not stop the others from being dispatched.
+            seen.aside.append((job, explained(error)))
             return None
         if isinstance(route, routing.Later):
             self._wake_at = min(self._wake_at, route.at)
@@ -296,7 +302,7 @@ class Pools:
         pool, waiting = action.pool, action.waiting
         slot = self.slots[action.slot] if action.slot else self._add_slot(pool, launch)
         pool.dequeue(waiting.job)
-        slot.state.take(waiting, action.lent)
+        slot.state.take(waiting, action.lent, time.time())
         if wish := self.loads.get(waiting.job):
             slot.assign(wish.job, launch)
             return
@@ -329,3 +335,8 @@ class Pools:
         self.slots[slot.state] = slot
         self._daemon.nursery.start_soon(slot.run)
         return slot
+
+
+def _routing_key(job: Job) -> Hashable:
+    """Jobs that share it get the same route."""
+    return needs_of(job), job.executable, job.credential

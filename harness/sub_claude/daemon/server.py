@@ -14,17 +14,18 @@ from sub_claude import wire
 from sub_claude.changes import Signal
 from sub_claude.claude.environment import SLOT_TOKEN
 from sub_claude.core import limits
-from sub_claude.daemon.call import Call
+from sub_claude.daemon.call import Call, Send
 from sub_claude.daemon.handlers import HANDLERS
 from sub_claude.daemon.slot import Slot
 from sub_claude.daemon.state import Daemon
-from sub_claude.errors import SubClaudeError, first_cause, our_bug
+from sub_claude.errors import SubClaudeError, explained, first_cause
 from sub_claude.protocol import Envelope, Origin
 from sub_claude.terminal import processes
 from sub_claude.terminal.system import peer_of
 
 log = logging.getLogger(__name__)
 _encode = msgspec.json.Encoder().encode
+_STOPPED = _encode({"error": {"code": "daemon_stopped", "message": "the daemon was stopped; queued jobs are kept"}})
 
 
 class Server:
@@ -50,8 +51,8 @@ class Server:
             log.warning("refused a connection from uid %d", uid)
             return
 
-        async def send(frame: dict[str, Any]) -> None:
-            await stream.send_all(_encode(frame) + b"\n")
+        async def send(frame: bytes) -> None:
+            await stream.send_all(frame + b"\n")
 
         async def answer_all(frames: trio.MemoryReceiveChannel[bytes]) -> None:
             async for frame in frames:
@@ -69,34 +70,27 @@ class Server:
             with trio.move_on_after(1), contextlib.suppress(trio.BrokenResourceError):
                 await send(_error_frame(errors))
 
-    async def _answer(self, frame: bytes, pid: int, send: Any, frames: trio.MemoryReceiveChannel[bytes]) -> None:
-        scope = trio.CancelScope()
+    async def _answer(self, frame: bytes, pid: int, send: Send, frames: trio.MemoryReceiveChannel[bytes]) -> None:
+        scope, call = trio.CancelScope(), None
         self.calls.add(scope)
         try:
-            reply, call = (
-                _error_frame(SubClaudeError("daemon_stopped", "the daemon was stopped; queued jobs are kept")),
-                None,
-            )
             with scope:
                 try:
                     envelope = self._open(frame)
                     shape, handler = HANDLERS[envelope.op]
-                    request = _convert(envelope.fields, shape)
-                    worker = self._slot_of(pid, envelope.origin)
-                    call = Call(
-                        self._daemon, envelope.origin, self._name_of(envelope.origin, worker), worker, send, frames
-                    )
-                    reply = {"result": await handler(call, request)}
+                    origin, worker = envelope.origin, self._slot_of(pid, envelope.origin)
+                    call = Call(self._daemon, origin, self._name_of(origin, worker), worker, send, frames)
+                    with call.cleanup:
+                        reply = _encode({"result": await handler(call, _convert(envelope.fields, shape))})
                 except Exception as error:
                     if isinstance(first_cause(error), trio.BrokenResourceError):
                         raise
                     reply = _error_frame(error)
-            try:
-                await send(reply)
-            except BaseException:
-                if call:
-                    call.undo()
-                raise
+            await send(_STOPPED if scope.cancelled_caught else reply)
+        except BaseException:
+            if call:
+                call.undo()
+            raise
         finally:
             self.calls.remove(scope)
             self.last_call_at = time.time()
@@ -141,7 +135,7 @@ class Server:
             return origin.caller
         # Session numbers are reused, so the name includes when its leader started, remembered past the leader's end.
         if (started := processes.started_at(origin.session) if origin.session > 0 else None) is not None:
-            self._sessions[origin.session] = f"session:{origin.session}@{started:.0f}"
+            self._sessions[origin.session] = f"session:{origin.session}@{started:.2f}"
         return self._sessions.get(origin.session, f"session:{origin.session}")
 
 
@@ -164,13 +158,6 @@ def _convert(value: object, shape: type[Any]) -> Any:
         raise SubClaudeError("usage", f"bad request: {str(error)[:300]}") from None
 
 
-def _error_frame(error: BaseException) -> dict[str, Any]:
-    error = first_cause(error)
-    if isinstance(error, UnicodeEncodeError):
-        error = SubClaudeError("usage", "a prompt, option or directory name is not valid UTF-8")
-    elif isinstance(error, OSError):
-        error = SubClaudeError("system", str(error))
-    elif not isinstance(error, SubClaudeError):
-        log.error("a request failed", exc_info=error)
-        error = our_bug(error)
-    return {"error": {"code": error.code, "message": error.message.encode(errors="replace").decode()}}
+def _error_frame(error: BaseException) -> bytes:
+    known = explained(error)
+    return _encode({"error": {"code": known.code, "message": known.message}})

@@ -25,7 +25,7 @@ from sub_claude.daemon.attendant import Attendant
 from sub_claude.daemon.conversation import MUTE, clear_conversation, load_conversation, start_up
 from sub_claude.daemon.turns import TurnRunner
 from sub_claude.daemon.viewers import Viewers
-from sub_claude.errors import SubClaudeError, first_cause, our_bug
+from sub_claude.errors import SubClaudeError, explained
 from sub_claude.files import write_private
 from sub_claude.fleet import config_dirs, keys
 from sub_claude.terminal import processes
@@ -193,13 +193,10 @@ class Slot:
         await trio.to_thread.run_sync(lambda: processes.end(offspring + processes.marked(SLOT_TOKEN, self.token)))
         await self._release(job)
 
-    def _fail(self, error: BaseException) -> None:
-        error = first_cause(error)
-        if isinstance(error, OSError):
-            error = SubClaudeError("launch_failed", f"cannot run Claude Code in {self.launch.cwd}: {error}")
-        elif not isinstance(error, SubClaudeError):
-            log.error("%s failed", self, exc_info=error)
-            error = our_bug(error)
+    def _fail(self, cause: BaseException) -> None:
+        error = explained(cause)
+        if error.code == "system":
+            error = SubClaudeError("launch_failed", f"cannot run Claude Code in {self.launch.cwd}: {error.message}")
         pools, job, runner = self.daemon.pools, self.job, self.runner
         is_bad_luck = False
         with pools.batch():

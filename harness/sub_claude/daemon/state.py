@@ -35,7 +35,7 @@ class Daemon:
         self.runtime = self._open_runtime_dir()
         self.marker = f"{os.path.basename(self.runtime)}:"  # Begins the token of each slot.
         self.environments = Vault(os.path.join(self.runtime, "environments"), self.store.salt)
-        self.extra_envs = Vault(os.path.join(state, "env"), self.store.salt)  # From --env: kept for followups.
+        self.extra_envs = Vault(os.path.join(state, "env"), self.store.salt, self._is_named)  # From --env.
         self.ledger = Ledger(self.store, self.environments)
         self.hooks = HookServer()
         self.accounts = Accounts(self)
@@ -44,6 +44,10 @@ class Daemon:
         self.worktrees = Worktrees(self)
         self.verifier = Verifier(self)
         self.stopping = trio.Event()
+
+    def _is_named(self, extra_env: str) -> bool:
+        by_pool = any(settings.extra_env == extra_env for settings in self.pools.settings.values())
+        return by_pool or bool(self.store.job_ids("extra_env = ? LIMIT 1", extra_env))
 
     def _open_runtime_dir(self) -> str:
         """The last daemon's, if it is still ours: queued jobs have their environments there."""
@@ -71,7 +75,7 @@ class Daemon:
             for number in (job.turn, *job.followups):
                 with contextlib.suppress(SubClaudeError):
                     self.environments.hold(self.store.turn(job.id, number).environment or "")
-        self.environments.keep_only()
+        self.environments.sweep()
         with self.pools.batch():
             for job in jobs:
                 if job.sent:

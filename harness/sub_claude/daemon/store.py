@@ -19,7 +19,8 @@ _SCHEMA = """
 CREATE TABLE jobs (
     seq INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, pool TEXT NOT NULL, caller TEXT NOT NULL, parent TEXT,
     name TEXT, active INTEGER NOT NULL, unread INTEGER NOT NULL, updated_at REAL NOT NULL, trimmed INTEGER NOT NULL,
-    record BLOB NOT NULL);
+    extra_env TEXT, record BLOB NOT NULL);
+CREATE INDEX jobs_by_extra_env ON jobs (extra_env) WHERE extra_env IS NOT NULL;
 CREATE INDEX jobs_by_pool ON jobs (pool);
 CREATE INDEX jobs_by_caller ON jobs (caller);
 CREATE INDEX jobs_by_parent ON jobs (parent) WHERE parent IS NOT NULL;
@@ -83,6 +84,9 @@ class Store:
             return self._db.execute(query, values).fetchall()
 
     def _write(self, statement: str, *values: object) -> None:
+        for value in values:
+            if isinstance(value, str) and not value.isascii():
+                value.encode()  # What cannot be stored must fail here, and not in every later commit.
         self._unwritten.append((statement, values))
 
     def commit(self) -> None:
@@ -115,11 +119,11 @@ class Store:
 
     def put_job(self, job: Job) -> None:
         self._write(
-            "INSERT INTO jobs VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, 0, ?) ON CONFLICT (id) DO UPDATE SET"
+            "INSERT INTO jobs VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, 0, ?, ?) ON CONFLICT (id) DO UPDATE SET"
             " active = excluded.active, unread = excluded.unread, updated_at = excluded.updated_at, trimmed = 0,"
-            " record = excluded.record",
+            " extra_env = excluded.extra_env, record = excluded.record",
             *(job.id, job.pool, job.caller, job.parent, job.options.name),
-            *(job.state not in ENDED, job.unread, job.updated_at, _encode(job)),
+            *(job.state not in ENDED, job.unread, job.updated_at, job.extra_env, _encode(job)),
         )
 
     def jobs(self, where: str, *values: object) -> list[Job]:
@@ -129,12 +133,6 @@ class Store:
 
     def job_ids(self, where: str, *values: object) -> list[str]:
         return [job for (job,) in self._read(f"SELECT id FROM jobs WHERE {where}", *values)]
-
-    def extra_envs(self) -> set[str]:
-        return {
-            name
-            for (name,) in self._read("SELECT DISTINCT json_extract(CAST(record AS TEXT), '$.extra_env') FROM jobs")
-        }
 
     def forget(self, job: str) -> None:
         self._write("DELETE FROM jobs WHERE id = ?", job)

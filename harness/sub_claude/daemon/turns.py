@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import time
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import trio
@@ -43,7 +44,8 @@ class TurnRunner:
         job.begin_turn(job.turns)
         job.sent = True
         job.adopt_session(slot.tui.session.session_id, slot.tui.session.transcript_path)
-        slot.daemon.store.put_turn(job.id, Turn(number=job.turn))
+        environment = slot.daemon.environments.put(slot.launch.caller_env)  # For a hand-over.
+        slot.daemon.store.put_turn(job.id, Turn(number=job.turn, environment=environment))
         slot.daemon.ledger.change(job, "processing")
         return cls(slot, job, tracker)
 
@@ -58,14 +60,13 @@ class TurnRunner:
         self._slot.changed.notify()
 
     async def run(self) -> None:
-        slot, tui = self._slot, self._slot.tui
-        limit = trio.current_time() + (self.job.options.max_time or math.inf)
+        tui = self._slot.tui
+        if self.tracker is None and not await self._work_until(lambda: not tui.turn or tui.turn.ending):
+            self._end_with_process("stopped", self._out_of_time())  # Behind a turn that Claude Code began itself.
+            return
         tracker = self.tracker or await self._deliver()
-        has_ended = await slot.attendant.attend(lambda: tracker.ending or self.stop_reason, limit - trio.current_time())
-        if not has_ended:
-            self.stop_reason = Failure(
-                "max_time", f"it was stopped at its --max-time of {self.job.options.max_time:g} s"
-            )
+        if not await self._work_until(lambda: tracker.ending or self.stop_reason):
+            self.stop_reason = self._out_of_time()
         if self.stop_reason and not tracker.ending:
             await self._interrupt(tracker, self.stop_reason)
             return
@@ -78,10 +79,21 @@ class TurnRunner:
         else:
             await self._after_silence(tracker)
 
+    async def _work_until(self, condition: Callable[[], object]) -> bool:
+        """False if --max-time ran out first. It spans hand-overs, and leaves out the time spent blocked."""
+        attendant, job = self._slot.attendant, self.job
+        began = attendant.unblocked_time()
+        came = await attendant.attend(condition, (job.options.max_time or math.inf) - job.seconds_worked)
+        job.seconds_worked += attendant.unblocked_time() - began
+        return came
+
+    def _out_of_time(self) -> Failure:
+        return Failure("max_time", f"it was stopped at its --max-time of {self.job.options.max_time:g} s")
+
     async def _deliver(self) -> TurnTracker:
         slot, tui, job = self._slot, self._slot.tui, self.job
-        while tui.turn and not tui.turn.ending:  # One that Claude Code began itself.
-            await slot.attendant.attend(lambda: tui.turn and tui.turn.ending)
+        if tui.turn and tui.turn.failure and tui.turn.failure.error == "rate_limit":
+            raise tui.problem(WEDGED, "a turn that Claude Code began itself met a limit, whose menu is in the way")
         prompt, entry = self._next_prompt()
         text = delivery.prepare(prompt, tui.directories, slot.launch.env.get("HOME", ""))
         if not await slot.attendant.attend(lambda: tui.is_at_box, 3 if slot.was_typed_into else SECONDS_TO_REACT):
@@ -179,13 +191,16 @@ class TurnRunner:
             # Nothing new may start on this account while we wait for the details.
             self._daemon.accounts.hold_starts(slot.launch.account, 0.3)
             failure = transcript.classify(tracker.failure, await self._error_record())
-        allowed = routing.allowed_profiles(pools.config(), needs_of(job))
-        profiles = len(allowed) if slot.launch.profile else 0
+        if slot.runner is not self:
+            return
+        profiles = len(routing.allowed_profiles(pools.config(), needs_of(job))) if slot.launch.profile else 0
         if profiles > 1 or failure.kind != "outage":
             self._daemon.accounts.health(slot.launch.account).record_failure(failure, time.time())
             self._daemon.accounts.save(slot.launch.account)
         job.setbacks = 1 if tracker.progressed and failure.kind == "limit" else job.setbacks + 1
-        if quota.should_continue(failure, job.setbacks, profiles):
+        if self.stop_reason:
+            self._end_with_process("stopped", self.stop_reason)
+        elif quota.should_continue(failure, job.setbacks, profiles):
             job.sent, job.interrupted = False, True
             with pools.batch():
                 slot.close(f"job {job.id} met {failure.code}")  # So that this process can never continue it too.

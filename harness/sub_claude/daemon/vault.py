@@ -5,7 +5,7 @@ import hmac
 import json
 import os
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Mapping
 
 from sub_claude.errors import SubClaudeError
 from sub_claude.files import write_private
@@ -17,8 +17,9 @@ def fingerprint(salt: str, value: object) -> str:
 
 
 class Vault:
-    def __init__(self, folder: str, salt: str) -> None:
-        self._folder, self._salt = folder, salt
+    def __init__(self, folder: str, salt: str, is_needed: Callable[[str], bool] = lambda name: False) -> None:
+        """A file stays while it is held, or `is_needed` says so."""
+        self._folder, self._salt, self._is_needed = folder, salt, is_needed
         self._users: Counter[str] = Counter()
 
     def put(self, env: Mapping[str, str]) -> str:
@@ -53,12 +54,12 @@ class Vault:
                 del self._users[name]
                 self._remove(name)
 
-    def keep_only(self, names: Collection[str | None] | None = None) -> None:
-        """Removes every file but these; by default, but those that are held."""
+    def sweep(self) -> None:
         with contextlib.suppress(FileNotFoundError):
-            for name in set(os.listdir(self._folder)) - set(self._users if names is None else names):
+            for name in set(os.listdir(self._folder)) - set(self._users):
                 self._remove(name)
 
     def _remove(self, name: str) -> None:
         with contextlib.suppress(FileNotFoundError):
-            os.unlink(os.path.join(self._folder, name))
+            if not self._is_needed(name):
+                os.unlink(os.path.join(self._folder, name))

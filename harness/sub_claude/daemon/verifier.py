@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import logging
 from typing import TYPE_CHECKING
 
 import trio
@@ -14,15 +13,13 @@ from sub_claude.claude.environment import SLOT_TOKEN
 from sub_claude.core import work
 from sub_claude.core.job import Failure, Job, Prompt
 from sub_claude.daemon import reviews
-from sub_claude.errors import SubClaudeError, our_bug
+from sub_claude.errors import SubClaudeError, explained
 from sub_claude.fleet import checks, git, worktrees
 
 if TYPE_CHECKING:
     from sub_claude.daemon.slot import Slot
     from sub_claude.daemon.state import Daemon
     from sub_claude.daemon.turns import TurnRunner
-
-log = logging.getLogger(__name__)
 
 
 class Verifier:
@@ -35,7 +32,7 @@ class Verifier:
         job, pools = runner.job, self._daemon.pools
         if slot.runner is not runner:
             return
-        self._keep_claim(slot, job, answer)
+        self._keep_claim(job, answer)
         slot.awaits_status_line = True
         if job.options.check:
             async with trio.open_nursery() as nursery:
@@ -53,7 +50,7 @@ class Verifier:
             self._daemon.nursery.start_soon(self._conclude, job, job.turn, slot.launch.caller_env)
             pools.dispatch()
         elif job.check.attempt <= (job.options.check_retries or 0):
-            self._feed_back(slot, job, job.check)
+            self._feed_back(job, job.check)
         else:
             pools.end_turn(job, "error", error=Failure("check_failed", work.describe_failure(job.check)))
 
@@ -63,12 +60,10 @@ class Verifier:
                 self._daemon.pools.end_turn(job, "stopped", error=Failure("stopped", "it was stopped with the daemon"))
         reviews.abandon_all(self._daemon)
 
-    def _keep_claim(self, slot: Slot, job: Job, answer: str | None) -> None:
+    def _keep_claim(self, job: Job, answer: str | None) -> None:
         """It becomes the turn's response however the turn ends, also by a crash."""
         store = self._daemon.store
-        turn = store.turn(job.id, job.turn)
-        environment = turn.environment or self._daemon.environments.put(slot.launch.caller_env)  # Typed by hand.
-        store.put_turn(job.id, replace(turn, response=answer, environment=environment))
+        store.put_turn(job.id, replace(store.turn(job.id, job.turn), response=answer))
         store.commit()
 
     async def _check(self, slot: Slot, job: Job, command: str, waiting: trio.CancelScope) -> None:
@@ -90,9 +85,9 @@ class Verifier:
         env |= slot.launch.options.env | {SLOT_TOKEN: slot.token}
         return git.unbound(env) if job.worktree else env
 
-    def _feed_back(self, slot: Slot, job: Job, check: work.Check) -> None:
+    def _feed_back(self, job: Job, check: work.Check) -> None:
         """Within the same turn, so that whoever waits for it gets the last word."""
-        self._keep_claim(slot, job, None)
+        self._keep_claim(job, None)
         self._daemon.store.put_prompt(job.id, job.turn, Prompt(work.feedback(check)), None)
         job.sent, job.interrupted, job.setbacks = False, False, 0
         count = f"{check.attempt} of {job.options.check_retries}"
@@ -107,12 +102,8 @@ class Verifier:
             if not job.has_ended_turn(turn) and daemon.pools.config().fleet.retire == "auto":
                 await self._retire(job, env)
         except Exception as error:
-            if not isinstance(error, SubClaudeError | OSError):
-                log.exception("job %s could not be concluded", job.id)
-            known = error if isinstance(error, SubClaudeError) else our_bug(error)
-            failure = (
-                Failure("system", str(error)) if isinstance(error, OSError) else Failure(known.code, known.message)
-            )
+            known = explained(error)
+            failure = Failure(known.code, known.message)
         if self._concluding.get(job.id) == (job, turn):
             del self._concluding[job.id]
         if not job.has_ended_turn(turn):

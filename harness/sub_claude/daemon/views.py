@@ -15,10 +15,8 @@ SECONDS_FOR_STATUS_LINE = 1.0
 _LABELS = {"prompt": "user", "text": "assistant", "tool_call": "tool", "tool_result": "result", "notice": "notice"}
 
 
-def describe(
-    daemon: Daemon, job: Job, turn: int | None = None, with_response: bool = True, shows_request: bool = True
-) -> dict[str, Any]:
-    """The job as of one turn: by default its current one. `shows_request`: the reader will see what it asks."""
+def describe(daemon: Daemon, job: Job, turn: int | None = None, with_response: bool = True) -> dict[str, Any]:
+    """The job as of one turn: by default its current one."""
     number, slot = turn or job.turn, daemon.pools.slot_of(job)
     state, error, notes, response = job.state, job.error, job.notes, None
     is_current = number == job.turn
@@ -27,8 +25,6 @@ def describe(
         state, error, notes, response = stored.state, stored.error, stored.notes, stored.response
     verified = job if is_current else stored
     request, limit = (job.request, job.limit) if is_current else (None, None)
-    if request and shows_request:
-        job.shown_request = request.id
     return {
         "id": job.id,
         "name": job.options.name,

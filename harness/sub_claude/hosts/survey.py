@@ -7,7 +7,7 @@ import time
 from _queue import Empty, SimpleQueue
 
 from sub_claude.client import LOCAL
-from sub_claude.errors import SubClaudeError, our_bug
+from sub_claude.errors import SubClaudeError, explained
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -64,7 +64,7 @@ class Survey:
         try:
             report = "result", self._router.call_on(member, operation, pass_on, fields)
         except Exception as error:
-            report = "error", error if isinstance(error, SubClaudeError) else our_bug(error)
+            report = "error", explained(error)
         member.close()
         self._router.members.discard(member)
         self._reports.put((member, *report))

@@ -6,20 +6,23 @@ from collections.abc import Collection, Iterable, Iterator
 
 import psutil
 
+from sub_claude.terminal.system import parent_of
+
 Process = psutil.Process
 
 
 def ancestry(pid: int) -> Iterator[int]:
     """`pid`, its parent, and so on up to this process or the first one."""
-    with contextlib.suppress(psutil.Error):
+    with contextlib.suppress(psutil.Error, OSError):
         while pid > 1 and pid != os.getpid():
             yield pid
-            pid = psutil.Process(pid).ppid()
+            pid = parent_of(pid)
 
 
 def started_at(pid: int) -> float | None:
+    """In seconds since boot, which setting the clock does not change."""
     try:
-        return psutil.Process(pid).create_time()
+        return psutil.Process(pid).create_time() - psutil.boot_time()
     except psutil.Error:
         return None
 

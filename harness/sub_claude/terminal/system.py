@@ -6,6 +6,7 @@ import struct
 import sys
 from collections.abc import Callable
 
+import psutil
 import trio
 
 
@@ -17,6 +18,15 @@ def peer_of(connection: trio.socket.SocketType) -> tuple[int, int]:
         return uid, connection.getsockopt(sol_local, local_peerpid)
     pid, uid, _ = struct.unpack("iII", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
     return uid, pid
+
+
+def parent_of(pid: int) -> int:
+    if sys.platform == "darwin":
+        return psutil.Process(pid).ppid()
+    with open(
+        f"/proc/{pid}/stat", "rb", buffering=0
+    ) as stat:  # Every request asks, and psutil takes ten times as long.
+        return int(stat.read().rpartition(b")")[2].split()[1])
 
 
 async def wait_for_exit(pid: int, is_alive: Callable[[], bool]) -> None:

@@ -2,6 +2,7 @@
 
 import os
 import threading
+import time
 from collections.abc import Callable
 
 from fake_claude.contract.driver import ESCAPE, Json, Tui
@@ -166,6 +167,23 @@ def background_subagent(stage: Stage) -> None:
     same((last["last_assistant_message"], last["background_tasks"]), ("all done", []))
     assert last["prompt_id"] != first["prompt_id"]
     # It races with the parent's PostToolUse.
+    tui.sink.hooks[:] = [hook for hook in tui.sink.hooks if hook["hook_event_name"] != "SubagentStart"]
+
+
+def background_subagent_asks_the_hook_first(stage: Stage) -> None:
+    tui = stage.launch()
+
+    def allow_late(request: Json) -> Json:
+        time.sleep(0.5)  # Long enough for a dialog to be reported, if one were to come.
+        return {"hookSpecificOutput": {"hookEventName": "PermissionRequest", "decision": {"behavior": "allow"}}}
+
+    tui.sink.answers["PermissionRequest"] = allow_late
+    tui.submit("entrust")
+    tui.next_hook("Stop")
+    stage.api.open_gate("risky")
+    assert tui.next_hook("PermissionRequest")["agent_id"]
+    same(finish(tui)["last_assistant_message"], "all done")
+    assert "blocked" not in [report["state"] for report in tui.reports]
     tui.sink.hooks[:] = [hook for hook in tui.sink.hooks if hook["hook_event_name"] != "SubagentStart"]
 
 

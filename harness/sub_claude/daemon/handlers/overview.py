@@ -34,7 +34,7 @@ def _overview(call: Call) -> dict[str, Any]:
     active = daemon.ledger.active.values()
 
     def glance(job: Job) -> dict[str, Any]:
-        return views.describe(daemon, job, with_response=False, shows_request=False)
+        return views.describe(daemon, job, with_response=False)
 
     def first(state: str) -> list[dict[str, Any]]:
         return [glance(job) for job in itertools.islice((j for j in active if j.state == state), WAITING_JOBS_SHOWN)]

@@ -40,7 +40,7 @@ def describe_pool(daemon: Daemon, key: str) -> dict[str, Any]:
             "pid": slot.pid,
             "profile": slot.launch.profile_name or None,
             "cwd": slot.launch.cwd,
-            "job": slot.job and views.describe(daemon, slot.job, with_response=False, shows_request=False),
+            "job": slot.job and views.describe(daemon, slot.job, with_response=False),
             "pinned_for": max(round(slot.state.pinned_until - now), 0),
             "viewers": slot.state.viewers,
         }
@@ -80,7 +80,7 @@ async def init(call: Call, request: protocol.PoolInit) -> object:
         **{name: value for name, value in given.items() if value is not None},
         sized_by_user=before.sized_by_user or request.size is not None,
         defaults=defaults,
-        extra_env=daemon.extra_envs.put(extra_env) if extra_env else None,
+        extra_env=call.keep_env(extra_env),
     )
     model = await draft_job(call, Options(trust=request.options.trust), settings)
     config = daemon.config.read()

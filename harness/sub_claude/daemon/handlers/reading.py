@@ -124,7 +124,7 @@ def next_up(call: Call, request: protocol.Wait) -> tuple[str, Job | None]:
         return "ready", unread[0]
     active = [job for job in ledger.active.values() if not is_own or job.caller == call.caller]
     stuck = [job for job in active if _needs_attention(job, request)]
-    if unseen := [job for job in stuck if job.request and job.request.id != job.shown_request]:
+    if unseen := [job for job in stuck if job.request and job.request.id != job.shown.get(call.caller)]:
         return "ready", unseen[0]
     if len(stuck) < len(active):
         return "running", None
@@ -154,7 +154,8 @@ async def _next_to_end(call: Call, request: protocol.Wait, timeout: float) -> Jo
 
 
 def mark_unread(call: Call, job: Job, turn: int, unread: bool) -> None:
-    if job.turn == turn and job.ended and job.unread != unread:
+    """A worker that reads another caller's job leaves the result for that caller's bare wait."""
+    if job.turn == turn and job.ended and job.unread != unread and call.may_steer(job):
         job.unread = unread
         call.daemon.ledger.save(job)
 
@@ -165,6 +166,8 @@ async def _outcome(
     daemon, number = call.daemon, turn or job.turn
     daemon.store.require_committed()
     described = views.describe(daemon, job, number)
+    if described["request"]:
+        job.show_request(call.caller)
     if job.unread and job.turn == number and not peek:
         mark_unread(call, job, number, False)  # Before anything can yield, so that two bare waits never take one job.
         call.undo = lambda: mark_unread(call, job, number, True)
@@ -193,7 +196,7 @@ async def capture(call: Call, request: protocol.Capture) -> object:
         await call.note(f"job {job.id} is not in a slot, so this is a snapshot")
     elif job.state == "queued" and not text:
         await call.note(f"job {job.id} is queued, and has no output yet")
-    return views.describe(call.daemon, job, request.turn, shows_request=False) | {"output": text}
+    return views.describe(call.daemon, job, request.turn) | {"output": text}
 
 
 @handles(protocol.Status)
@@ -201,6 +204,8 @@ async def status(call: Call, request: protocol.Status) -> object:
     job = call.find(request.job)
     if request.usage:
         await views.settle_usage(call.daemon, job)
+    if request.turn in (None, job.turn):
+        job.show_request(call.caller)
     return views.describe(call.daemon, job, request.turn)
 
 
@@ -218,9 +223,7 @@ async def list_jobs(call: Call, request: protocol.List) -> object:
     for first in range(0, len(ids), LIST_BATCH):
         batch = ids[first : first + LIST_BATCH]
         jobs = ledger.where(f"id IN ({','.join('?' * len(batch))}) ORDER BY seq", *batch)
-        await call.send(
-            [views.describe(call.daemon, job, None, request.responses, shows_request=False) for job in jobs]
-        )
+        await call.send([views.describe(call.daemon, job, None, request.responses) for job in jobs])
     return len(ids)
 
 

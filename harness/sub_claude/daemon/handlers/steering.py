@@ -7,7 +7,7 @@ import trio
 
 from sub_claude import protocol
 from sub_claude.core import scheduler
-from sub_claude.core.job import Failure, Job
+from sub_claude.core.job import ANYONE, Failure, Job
 from sub_claude.daemon import views, worktrees
 from sub_claude.daemon.call import Call
 from sub_claude.daemon.handlers.registry import handles
@@ -28,20 +28,16 @@ async def respond(call: Call, request: protocol.Respond) -> object:
         raise SubClaudeError("refused", f"job {job.id} is {job.state}, and has no request to answer")
     if request.verdict != "deny" and job.request.kind != "question":
         call.require_user("approve a request")
-    # Without --request, the reply is to the last request that anyone was shown.
-    if (request.request or job.shown_request or job.request.id) != job.request.id:
-        job.shown_request = job.request.id
+    # Without --request, the reply is to the last request that this caller was shown, or else anyone.
+    if (request.request or job.shown.get(call.caller) or job.shown.get(ANYONE) or job.request.id) != job.request.id:
+        job.show_request(call.caller)
         raise SubClaudeError(
             "refused",
             f"that request is gone, and job {job.id} now asks this (request {job.request.id}):\n{job.request.text}",
         )
-    job.shown_request = None
-    if slot := daemon.pools.slot_of(job):
-        try:
-            slot.attendant.respond(job, request.verdict, request.words)
-        except SubClaudeError:
-            job.shown_request = job.request.id if job.request else None
-            raise
+    job.show_request(call.caller)
+    if job.id not in daemon.pools.parking.jobs and (slot := daemon.pools.slot_of(job)):
+        slot.attendant.respond(job, request.verdict, request.words)
     elif request.verdict == "deny":
         daemon.pools.give_up(job, SubClaudeError("denied", job.request.text))
     else:
@@ -123,7 +119,7 @@ async def forget_jobs(call: Call, jobs: Sequence[Job]) -> None:
             pools.give_up(job, SubClaudeError("unknown_id", f"job {job.id} was cleaned away"))
     await pools.changed.until(lambda: not any(map(pools.is_leaving, jobs)))
     daemon.ledger.forget(job for job in jobs if job.ended and not pools.slot_of(job))
-    daemon.extra_envs.keep_only(daemon.store.extra_envs() | {pool.extra_env for pool in pools.settings.values()})
+    daemon.extra_envs.sweep()
     for leftover in filter(None, map(worktrees.describe_leftover, jobs)):
         await call.note(leftover)
 
@@ -208,8 +204,9 @@ async def _type(call: Call, reference: str, strokes: Sequence[bytes]) -> object:
 @handles(protocol.Input)
 async def type_input(call: Call, request: protocol.Input) -> object:
     job = call.find(request.job)
-    if job.request:  # A dialog swallows the text, and takes the Enter as a yes.
-        raise SubClaudeError("refused", f"job {job.id} is blocked; use approve, deny, answer or key")
+    slot = call.daemon.pools.slot_of(job)
+    if job.request or (slot and slot.resident and slot.tui.asking()):  # A dialog would take the Enter as a yes.
+        raise SubClaudeError("refused", f"job {job.id} has a dialog open; use approve, deny, answer or key")
     was_ended, turn = job.ended, job.turn
     await _type(call, request.job, [keys.paste(request.text) + keys.ENTER])
     if was_ended and not request.text.lstrip().startswith(("/", "!")):

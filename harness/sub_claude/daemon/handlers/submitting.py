@@ -130,7 +130,7 @@ def _apply_options(call: Call, job: Job, options: Options) -> None:
         raise SubClaudeError("limit", f"a name has 1 to {limits.NAME_CHARACTERS} characters")
     if options.profiles == (routing.AUTO,):
         job.routed, options = bool(call.daemon.config.read().profiles), msgspec.structs.replace(options, profiles=())
-    job.extra_env = call.daemon.extra_envs.put(options.env) if options.env else None
+    job.extra_env = call.keep_env(options.env)
     job.options = msgspec.structs.replace(options, env={})
 
 
