@@ -60,6 +60,9 @@ class BareDriver:
         os.write(self._tui.child_fd, f"\x1b[200~{text}\x1b[201~\r".encode())
         self._tui.expect_exact(until)
 
+    def resume(self, session: str) -> None:
+        self.send(f"/resume {session}", b"state=idle")
+
     def clear(self) -> None:
         self.send("/clear", b"state=idle")
 

@@ -90,9 +90,16 @@ def warm(rounds: int) -> None:
 
 
 def followup(rounds: int) -> None:
-    with new_fleet() as fleet, contextlib.closing(BareDriver(fleet)) as bare, warm_sdk_client(fleet) as sdk:
+    with (
+        new_fleet() as fleet,
+        fleet.client() as client,
+        contextlib.closing(BareDriver(fleet)) as bare,
+        contextlib.closing(BareDriver(fleet)) as resumer,
+        warm_sdk_client(fleet) as sdk,
+    ):
         claude_p(fleet, "--session-id", session := str(uuid.uuid4()))
-        for name in ("idle", "offloaded"):
+        claude_p(fleet, "--session-id", spare := str(uuid.uuid4()))
+        for name in ("idle", "python", "offloaded"):
             block(fleet, "start", "hello", "--name", name)
 
         def offloaded() -> float:
@@ -100,11 +107,21 @@ def followup(rounds: int) -> None:
             time.sleep(PAUSE)
             return block(fleet, "followup", "offloaded", "hello")
 
+        def offloaded_floor() -> float:
+            resumer.clear()
+            time.sleep(PAUSE)
+            return timed(lambda: (resumer.resume(spare), resumer.send("hello")))
+
+        def through_python() -> None:
+            assert SAID in client.wait(client.followup("python", "hello")["id"])["response"]
+
         trials = {
             "claude -p --resume": partial(claude_p, fleet, "--resume", session),
             "followup --block": partial(block, fleet, "followup", "idle", "hello"),
-            "followup --block, offloaded": offloaded,
+            "Python client": partial(timed, through_python),
             "floor: bare pty driver": partial(timed, partial(bare.send, "hello")),
+            "followup --block, offloaded": offloaded,
+            "floor: bare pty driver, with /resume": offloaded_floor,
             "warm claude-agent-sdk client (no TUI)": partial(timed, sdk),
         }
         compare("A further turn", rounds, trials, {"followup --block": 0.35, "followup --block, offloaded": 0.7})

@@ -39,7 +39,8 @@ def write_files(files: SlotFiles, hook_url: str, env: dict[str, str], extra_sett
     def into(pipe: str) -> dict[str, str]:
         os.mkfifo(files[pipe], 0o600)
         # Opening for both reading and writing cannot block, even when the daemon is gone.
-        return {"type": "command", "command": f"{{ cat; echo; }} 1<>{shlex.quote(files[pipe])} || true"}
+        copy = f"""IFS= read -r line; printf '%s\\n' "$line" 1<>{shlex.quote(files[pipe])} || true"""
+        return {"type": "command", "command": copy}
 
     def post(event: str) -> dict[str, Any]:
         return {"type": "http", "url": hook_url, "timeout": SECONDS_TO_ANSWER if event == "PermissionRequest" else 60}

@@ -122,6 +122,12 @@ class Tui:
     def is_at_box(self) -> bool:
         return self.status.at_rest and self.screen.takes_pastes and self._shows_box()
 
+    @property
+    def still_holds_entry(self) -> bool:
+        """Whether what we last entered is in the box. Judged by its start, whatever wrapping or hint comes after."""
+        shown = "".join((chrome.input_box(self.screen.text()) or "").split())
+        return bool(self._entered) and shown.startswith("".join(self._entered.split())[:20])
+
     def _shows_box(self) -> bool:
         return chrome.input_box(self.screen.text()) is not None or chrome.open_draft(self.screen.text()) is not None
 
@@ -129,7 +135,7 @@ class Tui:
     def is_painted(self) -> bool:
         """The report that a turn is over can come a frame before its answer is drawn."""
         screen = self.screen.text()
-        is_stale = screen == self._screen_at_enter or (bool(self._entered) and self._box_holds(self._entered))
+        is_stale = screen == self._screen_at_enter or self.still_holds_entry
         return chrome.is_painted_at_rest(screen) and (self.box_may_hold_text or not is_stale)
 
     def asking(self) -> Approval | Dialog | None:
@@ -173,28 +179,31 @@ class Tui:
         async with self.keyboard:
             if not self.is_at_box:
                 return False
-            with trio.move_on_after(SECONDS_TO_REACT) as patience:
-                await self._leave_shell_mode()
-                if self.box_may_hold_text or self.has_had_typist or not delivery.survives_paste(text):
-                    await self._fill_through_editor(text)
-                else:
-                    await self._paste(text)
-            if patience.cancelled_caught:
-                raise self.problem(
-                    "not_delivered", "Claude Code did not take the prompt (is Ctrl+G bound to its editor?)"
-                )
-            # In a dialog, Enter approves.
-            self.box_may_hold_text = chrome.input_box(self.screen.text()) is None or self.status.awaits_answer
-            if self.box_may_hold_text:
+            # In a dialog Enter approves. A paste goes in one write with its Enter, which leaves no moment between them.
+            # With background work a permission dialog can come at any time, so the box is looked at once more.
+            may_be_disturbed = self.box_may_hold_text or self.has_had_typist or self.tasks
+            pasted = keys.paste(text) if not may_be_disturbed and delivery.survives_paste(text) else b""
+            if not pasted and not await self._edit_box(text):
                 return False
-            self._screen_at_enter, self._entered, self.has_reported = self.screen.text(), text[:200], False
-            await self.pty.write(keys.ENTER)
+            self._screen_at_enter, self._entered, self.has_reported = self.screen.text(), text.strip()[:200], False
+            await self.pty.write(pasted + keys.ENTER)
             return True
 
-    async def empty_box(self) -> None:
+    async def _edit_box(self, text: str) -> bool:
+        with trio.move_on_after(SECONDS_TO_REACT):
+            await self._leave_shell_mode()
+            await self._fill_through_editor(text)
+            self.box_may_hold_text = chrome.input_box(self.screen.text()) is None or self.status.awaits_answer
+            return not self.box_may_hold_text
+        raise self.problem("not_delivered", "Claude Code did not take the prompt (is Ctrl+G bound to its editor?)")
+
+    async def empty_box(self, expect_prompt: bool) -> None:
+        """A prompt that is interrupted before any reply goes back into the box, a moment after the report of rest."""
         async with self.keyboard:
+            if expect_prompt:
+                await self.until(lambda: self.still_holds_entry, SECONDS_TO_PAINT)
             await self._fill_through_editor("")
-            await self.until(lambda: not (self._entered and self._box_holds(self._entered)))
+            await self.until(lambda: not self.still_holds_entry)
 
     async def _leave_shell_mode(self) -> None:
         """The editor replaces a draft and keeps its mode, in which a prompt would run as a command."""
@@ -202,15 +211,6 @@ class Tui:
             await self._fill_through_editor("")
             await self.pty.write(keys.BACKSPACE)
             await self.until(lambda: chrome.input_box(self.screen.text()) is not None, SECONDS_TO_PAINT)
-
-    async def _paste(self, text: str) -> None:
-        await self.pty.write(keys.paste(text))
-        await self.until(lambda: self._box_holds(text) or self.status.awaits_answer, SECONDS_TO_PAINT)
-
-    def _box_holds(self, text: str) -> bool:
-        """Judged by its start, however the box wraps it, and whatever hint follows a command."""
-        shown = "".join((chrome.input_box(self.screen.text()) or "").split())
-        return bool(shown) and shown.startswith("".join(text[:200].split())[:20])
 
     async def _fill_through_editor(self, text: str) -> None:
         """Replaces what the box holds, and carries what a paste would change."""

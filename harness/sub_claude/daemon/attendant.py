@@ -35,6 +35,7 @@ class Attendant:
         self._asked: Approval | Dialog | None = None
         self._choice: str | None = None
         self._seconds_blocked = 0.0
+        self.dealt_with = 0
 
     def unblocked_time(self) -> float:
         """A clock that stands still while the job waits for an answer."""
@@ -53,6 +54,7 @@ class Attendant:
             pause = SECONDS_TO_SETTLE if is_sure else SECONDS_TO_TAKE_FOR_A_DIALOG
             if not await tui.until(lambda: done() or not self._still_asks(asked), pause):  # noqa: B023
                 await self._deal_with(asked, done)
+                self.dealt_with += 1
             if self.unblocked_time() > deadline:
                 break
         return bool(done())

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import trio
@@ -47,14 +48,21 @@ async def start_up(slot: Slot) -> None:
         )
 
 
-async def enter_when_ready(slot: Slot, text: str) -> None:
-    """Sends text to the input box once the process is there, and never to a dialog."""
+async def enter_when_ready(slot: Slot, text: str, was_taken: Callable[[], object], patience: float) -> None:
+    """Sends text to the input box once the process is there, and gives it so many seconds to show that it took it."""
+    tui, attendant = slot.tui, slot.attendant
     for _ in range(5):
-        if not await slot.attendant.attend(lambda: slot.tui.is_at_box, SECONDS_TO_REACT):
+        if not await attendant.attend(lambda: tui.is_at_box, SECONDS_TO_REACT):
             break
-        if await slot.tui.enter(text):
+        if not await tui.enter(text):
+            continue
+        dialogs = attendant.dealt_with
+        await attendant.attend(lambda: was_taken() or attendant.dealt_with > dialogs, patience)  # noqa: B023
+        # A dialog that opens just as we write ignores the Enter. Only then is it certain that nothing was sent.
+        if attendant.dealt_with == dialogs or await tui.until(was_taken, SECONDS_TO_PAINT) or not tui.still_holds_entry:
             return
-    raise slot.tui.problem(WEDGED, "Claude Code did not come to its input box")
+        tui.box_may_hold_text = True
+    raise tui.problem(WEDGED, "Claude Code did not come to its input box")
 
 
 async def _switch(slot: Slot, source: str, command: str) -> bool:
@@ -65,8 +73,8 @@ async def _switch(slot: Slot, source: str, command: str) -> bool:
     def has_switched() -> bool:
         return tui.session is not before and tui.session is not None and tui.session.source == source
 
-    await enter_when_ready(slot, f"{command} ")
-    if await attend(lambda: tui.has_reported or has_switched(), SECONDS_TO_REACT):
+    await enter_when_ready(slot, f"{command} ", lambda: tui.has_reported or has_switched(), SECONDS_TO_REACT)
+    if tui.has_reported or has_switched():
         await tui.until(lambda: tui.has_reported, SECONDS_FOR_A_REPORT)
         if await attend(lambda: tui.status.at_rest, SECONDS_TO_SWITCH):
             return await attend(has_switched, SECONDS_FOR_SESSION_HOOK)

@@ -110,8 +110,9 @@ class TurnRunner:
         if prompt.slash:
             slot.on_leak("a slash command")
         tracker = self.tracker = tui.turn = TurnTracker(slot.on_entry, text, prompt.slash)
-        await enter_when_ready(slot, text)
-        await self._await_receipt(tracker)
+        patience = SECONDS_FOR_LOCAL_COMMAND if prompt.slash else SECONDS_TO_REACT
+        await enter_when_ready(slot, text, lambda: tracker.begun or tracker.ending, patience)
+        await self._await_receipt(tracker, patience)
         self._daemon.pools.remember(job, slot.launch)
         return tracker
 
@@ -126,17 +127,17 @@ class TurnRunner:
             prompt = Prompt(recap.retell(store.entries(job.id), prompt.text), prompt.typed)
         return prompt, entry
 
-    async def _await_receipt(self, tracker: TurnTracker) -> None:
+    async def _await_receipt(self, tracker: TurnTracker, patience: float) -> None:
         tui, attend = self._slot.tui, self._slot.attendant.attend
-        while tracker.slash and not await attend(lambda: tracker.begun or tracker.ending, SECONDS_FOR_LOCAL_COMMAND):
-            if tui.is_at_box:  # Some commands report nothing at all.
+        while not (tracker.begun or tracker.ending):
+            if tracker.slash and tui.is_at_box:  # Some commands report nothing at all.
                 tracker.ending = "silent"
-        # While it is at work, it is still running the user's SessionStart hooks or starting their MCP servers.
-        while not await attend(lambda: tracker.begun or tracker.ending, SECONDS_TO_REACT):
-            if tui.status.at_rest:
+            elif tui.status.at_rest and not tracker.slash:
                 raise tui.problem(
                     "not_delivered", "Claude Code did not acknowledge the prompt (are http hooks allowed?)"
                 )
+            else:  # It is still running the user's SessionStart hooks, or starting their MCP servers.
+                await attend(lambda: tracker.begun or tracker.ending, patience)
         # A turn that began and ended within one frame leaves the status as it was, and so reports nothing.
         if not await attend(lambda: tui.has_reported or tracker.ending or self.stop_reason, SECONDS_TO_REPORT):
             tracker.on_status(tui.status)
@@ -148,9 +149,9 @@ class TurnRunner:
                 await tui.until(lambda: tracker.ending or not tui.status.at_rest)
                 if not tracker.ending:
                     await tui.pty.write(keys.ESCAPE)
-                tui.box_may_hold_text = True  # A prompt with no reply yet goes back into it.
+                tui.box_may_hold_text = True
                 await tui.until(lambda: tracker.ending and tui.is_at_box and tui.is_painted)
-                await tui.empty_box()
+                await tui.empty_box(expect_prompt=not (tracker.stream or tracker.progressed or tracker.unrecorded()))
                 tracker.close()
                 self._end("stopped", error=reason)
                 return
