@@ -35,7 +35,7 @@ SCENARIO = {
         },
     ]
 }
-KINDS = {"plain": 84, "tool": 14, "outage": 1, "limit": 0.6, "throttle": 0.4}
+KINDS = {"plain": 84, "tool": 14, "outage": 0.2, "limit": 0.3, "throttle": 0.2}
 FAULTS_THAT_END_A_TURN = {"daemon_died", "slot_died"}
 
 

@@ -74,7 +74,7 @@ class Tui:
         self._status_is_spent = False  # It still tells of a request that we have answered.
         self._paste_switches = 0
         self._probed = False
-        self._screen_at_enter: str | None = None
+        self._has_drawn = False  # Since our last Enter.
         self._entered = ""
         self._mode = self._model = ""
 
@@ -134,9 +134,8 @@ class Tui:
     @property
     def is_painted(self) -> bool:
         """The report that a turn is over can come a frame before its answer is drawn."""
-        screen = self.screen.text()
-        is_stale = screen == self._screen_at_enter or self.still_holds_entry
-        return chrome.is_painted_at_rest(screen) and (self.box_may_hold_text or not is_stale)
+        is_stale = not self._has_drawn or self.still_holds_entry
+        return chrome.is_painted_at_rest(self.screen.text()) and (self.box_may_hold_text or not is_stale)
 
     def asking(self) -> Approval | Dialog | None:
         if self.status.awaits_answer and self._approvals:
@@ -185,7 +184,7 @@ class Tui:
             pasted = keys.paste(text) if not may_be_disturbed and delivery.survives_paste(text) else b""
             if not pasted and not await self._edit_box(text):
                 return False
-            self._screen_at_enter, self._entered, self.has_reported = self.screen.text(), text.strip()[:200], False
+            self._entered, self._has_drawn, self.has_reported = text.strip()[:200], False, False
             await self.pty.write(pasted + keys.ENTER)
             return True
 
@@ -227,6 +226,7 @@ class Tui:
         tail = b""
         while output := await self.pty.read():
             self.screen.feed(output)
+            self._has_drawn |= b"\x1b[" in output  # A status report alone moves no cursor.
             self._paste_switches += PASTES_ON in tail + output
             tail = (tail + output)[1 - len(PASTES_ON) :]
             self._listener.on_output(output)

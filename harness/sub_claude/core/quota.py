@@ -12,7 +12,7 @@ Kind = Literal["limit", "throttle", "outage", "sign_in", "billing", "request"]
 
 STALE_AFTER = {"five_hour": 5 * 3600, "seven_day": 24 * 3600}
 SECONDS_BETWEEN_PACED_STARTS = 0.5
-PACED_FOR = 30.0
+PACED_FOR = 10.0
 LONGEST_PATIENT_WAIT = 15 * 60
 SETBACKS_TO_GIVE_UP = {"limit": 12, "throttle": 6}
 _BACK_OFF = {"limit": (30.0, 1800.0), "throttle": (2.0, 120.0), "outage": (15.0, 300.0)}
