@@ -9,7 +9,9 @@ from sub_claude.core.job import Prompt
 LONGEST_PLAIN_PASTE = 790  # Past 800 UTF-16 units or two newlines, a paste is wrapped as untrusted content.
 
 _EXIT_WORDS = {"exit", "quit", ":q", ":q!", ":wq", ":wq!"}
-_MENTION = re.compile(r'(?<![^\s\ufeff。、？！])@(?:"([^"\n]{1,4096})"|(\S+))')
+# The @ comes before the look behind it, so that the search can skip through a megabyte.
+_MENTION = re.compile(r'@(?<![^\s\ufeff。、？！]@)(?:"([^"\n]{1,4096})"|(\S+))')
+_AT_AFTER_ODD = re.compile(r"@(?<=[^\s!-~]@)")
 _ODD_RUN_BEFORE_AT = re.compile(r"(?<![^\s。、？！])[^\s!-~。、？！]++(?=@)")
 _NAMES_AGENT_OR_RESOURCE = re.compile(r"agent-|.*\(agent\)$|[^:\s]+:[a-z][\w+.-]*:")
 _NOT_COMPARED = re.compile(r"[^!-\[\]-~]+")
@@ -90,5 +92,7 @@ def _disarm_mentions(text: str, typed: str, directories: set[str], home: str) ->
         return f"\\@{inner}" if verdicts[match[0]] else f"@{inner}"
 
     # What Claude Code would drop anyway goes first where it touches an @, or it could hide a mention from us.
-    text = _ODD_RUN_BEFORE_AT.sub(lambda match: "" if is_blank(match[0]) else match[0], text)
-    return _MENTION.sub(disarm, text)
+    if _AT_AFTER_ODD.search(text):
+        text = _ODD_RUN_BEFORE_AT.sub(lambda match: "" if is_blank(match[0]) else match[0], text)
+    is_harmless = not any(quoted or attaches(bare) for quoted, bare in set(_MENTION.findall(text)))
+    return text if is_harmless else _MENTION.sub(disarm, text)
