@@ -30,7 +30,6 @@ class Fleet:
         self.root = Path(root).resolve()
         self.home, self.project = self.root / "home", self.root / "project"
         self.project.mkdir(parents=True)
-        self.is_real = claude is not None
         self.api = FakeApi().__enter__()
         scripts = sysconfig.get_path("scripts")
         self.executable = os.path.join(scripts, "sub-claude")

@@ -1,8 +1,6 @@
 """Each case holds on the fake, and the real Claude Code leaves the same trace."""
 
 import functools
-import os
-from pathlib import Path
 
 import pytest
 
@@ -12,7 +10,6 @@ from fake_claude.contract.stage import FAKE, same, turn
 from fake_claude.contract.trace import differences, play
 
 VERSIONS = [real_claude.PINNED, "2.1.299"]
-TOOLS = os.environ.get("FAKE_CLAUDE_TOOLS") or Path(__file__).parents[2] / ".tools"
 
 
 @functools.cache
@@ -20,23 +17,14 @@ def fake_trace(name, version):
     return play(CASES[name], FAKE, version)
 
 
-def install(version):
-    try:
-        return real_claude.install(version, TOOLS)
-    except real_claude.NpmMissing as error:
-        if os.environ.get("CI"):
-            raise
-        pytest.skip(str(error))
-
-
 @pytest.mark.parametrize("binary", ["fake", pytest.param("real", marks=pytest.mark.real)])
 @pytest.mark.parametrize("version", VERSIONS)
 @pytest.mark.parametrize("name", CASES)
-def test_case(name, version, binary):
+def test_case(name, version, binary, install_claude):
     if binary == "fake":
         assert any(fake_trace(name, version).values())
     else:
-        real = play(CASES[name], install(version), version)
+        real = play(CASES[name], install_claude(version), version)
         found = differences(fake_trace(name, version), real)
         assert not found, "\n".join(found)
 

@@ -136,17 +136,14 @@ class Accounts:
             job.executable, job.cwd, options, caller_env, env, profile_name, profile, account, parts, identity
         )
 
-    def record_status_line(self, account: str, line: StatusLine) -> None:
+    def record_status_line(self, account: str, line: StatusLine, seen_at: float) -> None:
+        """A process repeats its last response's figures, which it got at `seen_at` and may be older than another's."""
         health = self.health(account)
         for name, reading in (line.rate_limits or {}).items():
             if reading and reading.used_percentage is not None:
                 known = health.windows.get(name)
-                # A process repeats its last response's figures, which may be older than another's.
-                if not known or (reading.resets_at or 0, reading.used_percentage) >= (
-                    known.resets_at or 0,
-                    known.used_percent,
-                ):
-                    health.windows[name] = Window(reading.used_percentage, reading.resets_at, time.time())
+                if known is None or known.seen_at <= seen_at:
+                    health.windows[name] = Window(reading.used_percentage, reading.resets_at, seen_at)
                     self.save(account)
 
 

@@ -54,6 +54,7 @@ class Slot:
         self.awaits_status_line = False
         self.was_typed_into = False
         self._has_started = self._has_new_usage = self._has_new_output = False
+        self._last_reply_at = time.time()
         self._life = trio.CancelScope()
 
     def __str__(self) -> str:
@@ -214,6 +215,8 @@ class Slot:
     # What follows is called by the Tui.
 
     def on_entry(self, entry: Entry) -> None:
+        if entry.kind in ("text", "tool_call"):
+            self._last_reply_at = time.time()
         if self.resident and self.daemon.ledger.get(self.resident.id):
             self.daemon.store.add_entry(self.resident.id, entry)
 
@@ -233,7 +236,7 @@ class Slot:
             self.daemon.ledger.save(job)
 
     def on_status_line(self, line: StatusLine) -> None:
-        self.daemon.accounts.record_status_line(self.launch.account, line)
+        self.daemon.accounts.record_status_line(self.launch.account, line, self._last_reply_at)
         if (job := self.resident) and job.session_id == line.session_id:
             self.daemon.meter.set_cost(job, line.cost.total_cost_usd if line.cost else None)
             self._has_new_usage, self.awaits_status_line = True, False
