@@ -299,3 +299,14 @@ def test_a_followup_that_is_blocked_on_sign_in_can_be_denied_while_it_keeps_a_sl
     assert fleet.cli("followup", job, "more", "--block").returncode == 3
     fleet.run("deny", job)
     assert fleet.job(job)["state"] == "error"
+
+
+@pytest.mark.fake_only
+def test_a_profile_whose_key_this_caller_lacks_is_passed_over(fleet):
+    fleet.run("profile", "add", "a", "--api", "--base-url", fleet.api.url, "--key-env", "KEY_OF_A")
+    fleet.add_profiles("b")
+    done = fleet.cli("start", "x", "--block", "--profile", "a,b")
+    assert (done.returncode, "KEY_OF_A" in done.stderr) == (0, True)
+    fleet.ask("y", "--profile", "a,b", KEY_OF_A="fake-key-a")
+    assert served(fleet) == ["b", "a"]
+    assert fleet.cli("start", "z", "--block", "--profile", "a").returncode == 1

@@ -167,5 +167,5 @@ def test_map_keeps_the_order_and_goes_on_past_a_failed_line(fleet):
     done = fleet.cli("map", "<{}>", stdin="\ufeffslow\r\n\r\nbad\r\nquick é")
     assert (done.returncode, done.stdout) == (1, "You said: <slow>\n\nYou said: <quick é>\n")
     assert "line 3" in done.stderr
-    pairs = fleet.json("map", "--jobs", "1", stdin="a\nb\n")
+    pairs = fleet.json("map", "--jobs", "1", stdin="a\rb\r")
     assert [(pair["input"], pair["response"]) for pair in pairs] == [("a", "You said: a"), ("b", "You said: b")]

@@ -162,9 +162,10 @@ def test_an_untrusted_folder_blocks_until_the_user_decides(fleet, yes_first):
     fleet.run("deny", job)
     assert fleet.cli("wait", job).returncode == 1
     job, _ = blocked(fleet, "approved", cwd=folders[1])
-    assert prompts_seen(fleet) == []
+    sibling, _ = blocked(fleet, "sibling", cwd=folders[1])
+    assert (prompts_seen(fleet), fleet.job(job)["pid"]) == ([], None)
     fleet.run("approve", job)
-    assert answer(fleet, job) == "You said: approved"
+    assert [answer(fleet, job), answer(fleet, sibling)] == ["You said: approved", "You said: sibling"]
     assert fleet.ask("flagged", "--trust", cwd=folders[2]) == "You said: flagged"
 
 
@@ -216,3 +217,14 @@ def test_a_blocked_job_does_not_clog_its_pool(fleet):
     assert fleet.cli("wait").returncode == 3
     fleet.run("stop", job)
     assert (fleet.job(job)["state"], (fleet.project / "it").exists()) == ("stopped", False)
+
+
+@pytest.mark.fake_only
+def test_blocked_jobs_at_the_cap_do_not_hang_map_and_are_named_to_a_waiter(fleet):
+    fleet.scenario(rules(bash(r"make (\w+)", TOUCH)))
+    fleet.run("fleet", "set", "max-processes", "2")
+    done = fleet.cli("map", stdin="make a\nmake b\nmake c\nplain\n")
+    assert (done.returncode, done.stdout, done.stderr.count("permission")) == (1, "\n\n\nYou said: plain\n", 3)
+    for name in "de":
+        blocked(fleet, f"make {name}")
+    assert "behind blocked jobs" in fleet.cli("start", "more", "--block", "--timeout", "0.2").stderr

@@ -109,7 +109,8 @@ def test_slash_sends_a_command_on_purpose(fleet):
     (fleet.project / ".claude" / "commands" / "greet.md").write_text("Greet $ARGUMENTS warmly")
     job = finished_job(fleet, "/greet Ada", "--slash")
     assert "Greet Ada warmly" in fleet.api.requests[-1].prompt
-    assert "nosuch" in fleet.run("followup", job, "/nosuch", "--slash", "--block")
+    unknown = fleet.cli("followup", job, "/nosuch word", "--slash", "--block")
+    assert (unknown.returncode, "no command /nosuch" in unknown.stderr) == (1, True)
     assert fleet.cli("followup", job, "/cost", "--slash", "--block").returncode == 3
     fleet.run("deny", job)
     answer(fleet, job)

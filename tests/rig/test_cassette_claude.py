@@ -18,11 +18,8 @@ CONTINUE = "Continue the task from where it was interrupted. Do not repeat work 
 
 
 @pytest.fixture
-def real():
-    try:
-        return real_claude.install()
-    except real_claude.NpmMissing as error:
-        pytest.skip(str(error))
+def real(install_claude):
+    return install_claude()
 
 
 @pytest.fixture(params=["fake", pytest.param("real", marks=pytest.mark.real)])

@@ -126,3 +126,8 @@ def last_lines(screen: str, count: int = 8) -> str:
     if _split_at_box(screen):
         lines = lines[: [index for index, line in enumerate(lines) if _is_rule(line)][-2:][0]]
     return "\n".join([line.rstrip() for line in lines if line.strip() and not _is_rule(line)][-count:])
+
+
+def says_unknown_command(screen: str, name: str) -> bool:
+    """No hook or report tells a command that does not exist from one that has run."""
+    return re.search(rf"Unknown command: {re.escape(name)}(?![\w:-])", last_lines(screen, 4)) is not None

@@ -107,7 +107,7 @@ _COMMANDS = (
         "[PROMPT...]",
         "run a job for each line of stdin; {} in PROMPT stands for the line",
         "mapping:map_lines",
-        Option("--jobs N", "at most N at once (default: as many as the pool runs)", positive),
+        Option("--jobs N", "at most N at once (default: twice the pool's size)", positive),
         Option("--file PATH", "read PROMPT from a file"),
         *JOB_OPTIONS[1:],
     ),

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import io
 import os
 import queue
-import sys
 import threading
 
 from sub_claude.cli import outcomes, output, prompts
@@ -58,7 +58,9 @@ class _Mapper:
             return 2 * DEFAULT_POOL_SIZE
 
     def feed(self) -> None:
-        for number, data in enumerate(iter(lambda: sys.stdin.buffer.readline(PROMPT_BYTES + 1), b""), 1):
+        # Latin-1 passes bytes through, for each line to be decoded alone, while any kind of line end is understood.
+        stdin = io.TextIOWrapper(io.FileIO(0, closefd=False), encoding="latin-1")
+        for number, data in enumerate(iter(lambda: stdin.readline(PROMPT_BYTES + 1).encode("latin-1"), b""), 1):
             if len(data) > PROMPT_BYTES:
                 self.lines.put(prompts.too_long(f"line {number}"))
                 return
@@ -66,7 +68,7 @@ class _Mapper:
                 self._free.acquire()
                 if self.is_abandoned:
                     return
-                self._start(_Line(number, data.rstrip(b"\r\n")))
+                self._start(_Line(number, data.rstrip(b"\n")))
         self.lines.put(None)
 
     def _start(self, line: _Line) -> None:
@@ -88,6 +90,13 @@ class _Mapper:
         try:
             if line.job_id:
                 line.outcome = client.wait(line.job_id, verbosity=self._level, usage=bool(self._arguments.json))
+                if request := line.outcome["request"]:  # Nobody will answer it, and enough of them would jam the pool.
+                    client.call("stop", job=line.job_id)
+                    advice = (
+                        "pass --trust" if request["kind"] == "trust" else "allow it with --allowed-tools, or use start"
+                    )
+                    asked = output.one_line(request["text"])[:200]
+                    line.outcome = SubClaudeError("blocked", f"it asked ({request['kind']}): {asked}; {advice}")
         except SubClaudeError as error:
             line.outcome = error
         finally:

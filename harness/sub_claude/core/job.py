@@ -153,6 +153,7 @@ class Job(msgspec.Struct, kw_only=True, weakref=True):
     request: Request | None = None
     shown: dict[str, str] = {}  # The request that each caller last saw; under ANYONE, that anyone did.
     seconds_worked: float = 0
+    keyless: tuple[str, ...] = ()  # Profiles whose key could not be had for this turn.
     limit: Limit | None = None
     notes: list[str] = []
     background: list[str] = []
@@ -189,7 +190,7 @@ class Job(msgspec.Struct, kw_only=True, weakref=True):
     def begin_turn(self, number: int) -> None:
         self.turn, self.sent, self.interrupted, self.setbacks = number, False, False, 0
         self.error, self.shown, self.notes, self.background, self.unread = None, {}, [], [], False
-        self.seconds_worked = 0
+        self.seconds_worked, self.keyless = 0, ()
         self.check = self.review = None
 
     def adopt_session(self, session_id: str, transcript: str) -> None:

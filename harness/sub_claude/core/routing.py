@@ -26,6 +26,7 @@ class Needs:
     ceiling: tuple[str, ...] | None = None
     model: str | None = None
     current: str | None = None
+    keyless: tuple[str, ...] = ()
     is_owed: bool = False  # Its parent may be waiting for it, and must not be what keeps it under a profile's cap.
     reviewer: str | None = None  # It must not do the work that it is to judge.
 
@@ -63,7 +64,9 @@ def allowed_profiles(config: Config, needs: Needs) -> list[str]:
     """Never empty: `[PLAIN]` for a job without profiles, and an error where none is left."""
     fleet, rules = config.fleet, binding_rules(config, needs.tags, needs.directories)
     if unknown := [name for name in needs.named if name not in config.profiles]:
-        raise SubClaudeError("config", f"there is no profile {unknown[0]!r}; see `sub-claude profile list`")
+        raise SubClaudeError(
+            "config", f"there is no profile {unknown[0]!r}; pass a --profile from `sub-claude profile list`"
+        )
     if needs.named:
         wanted = list(needs.named)
     elif needs.routed or rules:
@@ -97,6 +100,7 @@ def choose(
     now: float,
 ) -> Route:
     allowed = allowed_profiles(config, needs)
+    allowed = [name for name in allowed if name not in needs.keyless] or allowed
     resting: dict[str, Limit] = {}
     full: dict[str, Limit] = {}
     out: dict[str, ApiFailure] = {}

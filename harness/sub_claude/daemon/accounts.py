@@ -161,6 +161,7 @@ def needs_of(job: Job) -> routing.Needs:
         ceiling=None if job.ceiling is None else tuple(job.ceiling),
         model=job.options.model,
         current=job.profile,
+        keyless=job.keyless,
         reviewer=job.options.review,
     )
 

@@ -87,6 +87,11 @@ class Attendant:
             )
             raise SubClaudeError(request.kind, f"Claude Code asks this in {slot.launch.cwd}; {hint}:\n{request.text}")
         job, runner = slot.runner.job, slot.runner
+        if request.kind == "trust":  # Every job for the folder would ask this, so none may keep a process meanwhile.
+            with slot.daemon.pools.batch():
+                slot.close(f"{job.cwd} is not trusted")
+                slot.daemon.pools.parking.add_blocked(job, request)
+            await trio.sleep_forever()  # Closing the slot has cancelled us.
         self._asked, self._choice, job.request = asked, None, request
         slot.state.phase = "blocked"
         slot.daemon.ledger.change(job, "blocked")
@@ -95,8 +100,6 @@ class Attendant:
         await tui.until(lambda: done() or runner.stop_reason or self._choice or not self._still_asks(asked))
         self._seconds_blocked += trio.current_time() - since
         self._unblock(job)
-        if self._choice == _DISMISS and request.kind == "trust":
-            raise SubClaudeError("denied", f"the folder {job.cwd} was not trusted")
         if self._choice == _DISMISS:
             await tui.pty.write(keys.ESCAPE)
         elif self._choice and isinstance(asked, Dialog):
@@ -122,7 +125,7 @@ class Attendant:
         if launch.profile and not trusted:
             config = self._slot.daemon.pools.config()
             trusted = await trio.to_thread.run_sync(config_dirs.is_trusted, config, launch.caller_env, launch.cwd)
-        return dialog.trust if trusted else None
+        return dialog.trust if trusted or (self._slot.job and self._slot.job.options.trust) else None
 
     def _request(self, asked: Approval | Dialog) -> Request:
         request_id = secrets.token_hex(3)
@@ -154,7 +157,7 @@ def _without_cursor(dialog: Dialog) -> Dialog:
 
 def _choice_in(dialog: Dialog, job: Job, verdict: Verdict, text: str) -> str:
     if verdict == "deny":
-        return _DISMISS if dialog.trust else dialog.no or _DISMISS
+        return dialog.no or _DISMISS
     if verdict == "approve" and not dialog.options:
         return "Enter"
     if label := dialog.yes if verdict == "approve" else dialog.find(text):

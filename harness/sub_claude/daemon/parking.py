@@ -1,4 +1,4 @@
-"""Jobs that hold no slot because none of their profiles can take them: out of quota, or in need of the user."""
+"""Jobs that hold no slot because they cannot start: out of quota, or waiting for a sign-in or for trust."""
 
 from __future__ import annotations
 
@@ -6,6 +6,8 @@ import math
 import secrets
 import time
 from typing import TYPE_CHECKING
+
+import msgspec
 
 from sub_claude.core import routing
 from sub_claude.core.job import Job, Limit, Request
@@ -43,8 +45,18 @@ class Parking:
             lines = [
                 f"{line} ({failure.message})" for line, failure in zip(lines, route.failures.values(), strict=True)
             ]
-            job.request = Request(id=secrets.token_hex(3), kind="sign_in", text="\n".join(lines))
-            ledger.change(job, "blocked")
+            self.add_blocked(job, Request(id=secrets.token_hex(3), kind="sign_in", text="\n".join(lines)))
+
+    def add_blocked(self, job: Job, request: Request) -> None:
+        self.jobs[job.id], job.request = job, request
+        self._daemon.ledger.change(job, "blocked")
+
+    def trust(self, folder: str) -> None:
+        """The user has trusted it, which answers for every job that is on its way there."""
+        for job in [job for job in self._daemon.ledger.active.values() if job.cwd == folder]:
+            job.options = msgspec.structs.replace(job.options, trust=True)
+            self._daemon.ledger.save(job)
+        self._daemon.pools.reconsider()
 
     def how_to_mend(self, name: str) -> str:
         profile = self._daemon.pools.config().profiles.get(name)

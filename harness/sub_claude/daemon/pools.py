@@ -89,6 +89,12 @@ class Pools:
     def slot_of(self, job: Job) -> Slot | None:
         return next((slot for state, slot in self.slots.items() if state.job == job.id), None)
 
+    def is_jammed(self) -> bool:
+        blocked = sum(state.phase == "blocked" for state in self.slots)
+        return blocked > 0 and blocked >= scheduler.process_cap(
+            self.running.values(), self.config().fleet.max_processes
+        )
+
     def is_leaving(self, job: Job) -> bool:
         return any(state.leaving == job.id for state in self.slots)
 

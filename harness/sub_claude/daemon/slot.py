@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import logging
 import os
 import secrets
@@ -18,9 +19,10 @@ from sub_claude.claude.hooks import Hook, StatusLine
 from sub_claude.claude.launch import SlotFiles
 from sub_claude.claude.tui import SECONDS_TO_PAINT, Tui
 from sub_claude.claude.turn import TurnTracker
+from sub_claude.core import routing
 from sub_claude.core.job import Entry, Job
 from sub_claude.core.scheduler import FAILED_LAUNCHES_TO_GIVE_UP, SlotState
-from sub_claude.daemon.accounts import Launch
+from sub_claude.daemon.accounts import Launch, needs_of
 from sub_claude.daemon.attendant import Attendant
 from sub_claude.daemon.conversation import MUTE, clear_conversation, load_conversation, start_up
 from sub_claude.daemon.turns import TurnRunner
@@ -53,7 +55,7 @@ class Slot:
         self.is_painting = False
         self.awaits_status_line = False
         self.was_typed_into = False
-        self._has_started = self._has_new_usage = self._has_new_output = False
+        self._lacks_key = self._has_started = self._has_new_usage = self._has_new_output = False
         self._last_reply_at = time.time()
         self._life = trio.CancelScope()
 
@@ -124,7 +126,9 @@ class Slot:
         if profile := launch.profile:
             key_file = self._files["key"] if profile.base_url else None
             if key_file:
+                self._lacks_key = True
                 write_private(key_file, await keys.resolve_key(launch.profile_name, profile, home, launch.caller_env))
+                self._lacks_key = False
             await trio.to_thread.run_sync(config_dirs.prepare, profile, home, launch.caller_env, launch.cwd)
             settings = config_dirs.mcp_choices(self.daemon.pools.config(), launch.caller_env, launch.cwd)
             settings |= accounts.profile_settings(profile, key_file)
@@ -207,10 +211,21 @@ class Slot:
                 if not self._has_started and not is_bad_luck:
                     pools.launch_errors[pool.key] = error
             self.close(error.message.partition(";")[0])
-            if job and runner and (is_bad_luck or runner.can_start_over(error)):
+            if job and runner and (is_bad_luck or runner.can_start_over(error) or self._can_do_without_key(job)):
+                if self._lacks_key:
+                    self.daemon.ledger.note(job, error.message)
                 pools.enqueue(job, first=True)
             elif job and (runner or job.id in pools.loads):
                 pools.give_up(job, error)
+
+    def _can_do_without_key(self, job: Job) -> bool:
+        """A key can depend on the caller's environment, so only this job passes the profile over."""
+        if not self._lacks_key:
+            return False
+        job.keyless += (self.launch.profile_name,)
+        with contextlib.suppress(SubClaudeError):
+            return bool(set(routing.allowed_profiles(self.daemon.pools.config(), needs_of(job))) - set(job.keyless))
+        return False
 
     # What follows is called by the Tui.
 

@@ -74,8 +74,10 @@ class TurnRunner:
         tracker.close()
         if tracker.ending == "failed":
             await self._after_api_failure(tracker)
-        elif tracker.ending == "answered" or (tracker.slash and not tracker.begun):
+        elif tracker.ending == "answered":
             await self._after_answer(tracker)
+        elif tracker.slash and not tracker.begun:
+            await self._after_local_command(tracker)
         else:
             await self._after_silence(tracker)
 
@@ -167,6 +169,15 @@ class TurnRunner:
             await self._daemon.verifier.verify(slot, self, tracker.answer)
         else:
             self._end("finished", response=tracker.answer)
+
+    async def _after_local_command(self, tracker: TurnTracker) -> None:
+        tui, name = self._slot.tui, (tracker.sent or "/").split()[0]
+        await tui.until(lambda: tui.is_painted, SECONDS_TO_PAINT)
+        if chrome.says_unknown_command(tui.screen.text(), name):
+            self._end("error", error=Failure("unknown_command", f"Claude Code has no command {name}"))
+        else:
+            self._daemon.ledger.note(self.job, f"{name} gave no answer of the model's; -v raw shows what it printed")
+            await self._after_answer(tracker)
 
     async def _after_silence(self, tracker: TurnTracker) -> None:
         slot, tui = self._slot, self._slot.tui

@@ -160,7 +160,7 @@ def verification(report: Job) -> Verification:
         verified["check"] = check | {"output": shorten(check["output"], DETAIL_CHARACTERS)}
     review = report["review"] and report["review"] | {"text": shorten(report["review"]["text"], DETAIL_CHARACTERS)}
     claimed = shorten(report["claimed"]["response"] or "", REPORT_CHARACTERS)
-    known = {"task": task(report | {"check": check}), "verified": filled(verified)}
+    known = {"task": task(report | {"check": check, "response": None}), "verified": filled(verified)}
     return cast(Verification, known | filled({"review": review, "claimed_by_worker": claimed}))
 
 

@@ -42,6 +42,8 @@ async def wait(call: Call, request: protocol.Wait) -> object:
     def news() -> list[str]:
         notes = job.notes if request.turn in (None, job.turn) else []
         waiting = [f"{describe_limit(job.limit)}; waiting"] if job.limit and not is_over() else []
+        if job.state == "queued" and call.daemon.pools.is_jammed():
+            waiting.append("it is queued behind blocked jobs, which hold every process; see `sub-claude list --all`")
         return [note for note in notes + waiting if note not in told]
 
     follower = _Follower(call, job, request.turn) if request.follow else None

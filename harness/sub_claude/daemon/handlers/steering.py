@@ -39,7 +39,15 @@ async def respond(call: Call, request: protocol.Respond) -> object:
     if job.id not in daemon.pools.parking.jobs and (slot := daemon.pools.slot_of(job)):
         slot.attendant.respond(job, request.verdict, request.words)
     elif request.verdict == "deny":
-        daemon.pools.give_up(job, SubClaudeError("denied", job.request.text))
+        is_trust = job.request.kind == "trust"
+        daemon.pools.give_up(
+            job, SubClaudeError("denied", f"{job.cwd} was not trusted" if is_trust else job.request.text)
+        )
+    elif request.verdict == "answer":
+        raise SubClaudeError("refused", f"use `sub-claude approve {job.id}` or `deny` for this request")
+    elif job.request.kind == "trust":
+        with daemon.pools.batch():
+            daemon.pools.parking.trust(job.cwd)
     else:
         for profile in daemon.pools.parking.profiles_in_need(job):
             daemon.accounts.mend(profile)

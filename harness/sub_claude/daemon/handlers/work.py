@@ -41,7 +41,7 @@ async def report(call: Call, request: protocol.Report) -> object:
         is_current = check.commit and check.commit == facts["head"] and not check.dirty and not facts["uncommitted"]
         facts["check"] = msgspec.structs.asdict(check) | {"current": bool(is_current)}
     del described["check"]
-    return described | {"response": None, "verified": facts, "claimed": {"response": described["response"]}}
+    return described | {"verified": facts, "claimed": {"response": described["response"]}}
 
 
 async def _git_facts(job: Job, found: Checkout) -> dict[str, Any]:
