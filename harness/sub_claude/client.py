@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import time
 
 from sub_claude import local, paths, wire
 from sub_claude.errors import SubClaudeError
@@ -24,6 +25,7 @@ REPEATABLE |= {"delegate"}
 REPEATABLE |= {"whoami", "room", "watch", "mark_read", "is_daemon_running", "daemon_status"}
 REPEATABLE |= {"report", "diff", "plan"}
 _ATTEMPTS = 5
+_SECONDS_OF_A_SOUND_DAEMON = 2
 
 LOCAL, AUTO = "local", "auto"  # In place of a host's name.
 
@@ -147,8 +149,9 @@ class Client:
         """Makes any request of `sub_claude.protocol`. `on_item` gets what a streaming one sends before its end."""
         if router := self._routing():
             return router.call(operation, on_item, fields)
-        for _ in range(_ATTEMPTS):
-            sent = False
+        quick_failures = 0
+        while quick_failures < _ATTEMPTS:
+            sent, began = False, time.monotonic()
             try:
                 connection = self._send(operation, fields)
                 sent = True
@@ -163,6 +166,8 @@ class Client:
                 if not (isinstance(error, SubClaudeError) and error.code == "daemon_replaced"):
                     raise
                 self.on_note(error.message)
+            # A long wait may outlive many daemons. Only those that end at once are a sign that none will answer.
+            quick_failures = 1 if time.monotonic() - began > _SECONDS_OF_A_SOUND_DAEMON else quick_failures + 1
         raise SubClaudeError("daemon_died", "the daemon ended before it had answered; see `sub-claude logs`")
 
     def begin(self, operation: str, **fields: Any) -> wire.Connection:

@@ -86,7 +86,8 @@ def _trace(stage: Stage) -> Trace:
     displayed = [hook for hook in hooks if hook["hook_event_name"] == "MessageDisplay"]
     paths = dict.fromkeys(hook["transcript_path"] for hook in hooks)
     records = [record for path in paths for record in _finished_turns(read_records(path))]
-    records = [record for record in records if "<tools-used-before-summary>" not in str(record)]  # Not modelled.
+    # The reminder that lists a subagent's tools is not modelled.
+    records = [item for item in records if not (item.get("isMeta") and "<tools-used-before-summary>" in str(item))]
     requests = [[item.profile, item.history, item.prompt, item.step, item.status] for item in stage.api.requests]
     aspects: dict[str, list[object]] = {
         "hooks": [_hook(hook) for hook in hooks if hook["hook_event_name"] != "MessageDisplay"],

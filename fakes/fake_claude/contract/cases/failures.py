@@ -39,7 +39,11 @@ def retry(stage: Stage) -> None:
 
 
 def stream_cut_after_a_block(stage: Stage) -> None:
-    assert "Connection lost mid-response" in _fail(stage.launch(), "fail late")["last_assistant_message"]
+    tui = stage.launch()
+    assert "Connection lost mid-response" in _fail(tui, "fail late")["last_assistant_message"]
+    shown = tui.until("the text so far", lambda: [hook for hook in tui.sink.hooks if hook.get("final")])
+    for hook in shown:  # Whether the block that was cut is displayed too depends on how the bytes arrived.
+        hook["delta"] = hook["delta"].removesuffix("broken")
 
 
 def throttled_subscription(stage: Stage) -> None:
