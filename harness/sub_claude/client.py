@@ -24,7 +24,7 @@ REPEATABLE |= {"profile_list", "fleet_show"}
 REPEATABLE |= {"delegate"}
 REPEATABLE |= {"whoami", "room", "watch", "mark_read", "is_daemon_running", "daemon_status"}
 REPEATABLE |= {"report", "diff", "plan"}
-_ATTEMPTS = 5
+_ATTEMPTS = 20  # One death can cost two: a dying daemon may still accept a connection.
 _SECONDS_OF_A_SOUND_DAEMON = 2
 
 LOCAL, AUTO = "local", "auto"  # In place of a host's name.

@@ -51,12 +51,13 @@ def _start_daemon(env: Mapping[str, str]) -> Connection:
         os.makedirs(state, mode=0o700, exist_ok=True)
         with open(os.path.join(state, "start.lock"), "w") as turn:
             fcntl.flock(turn, fcntl.LOCK_EX)  # Of the callers that race, the rest find the first one's daemon.
-            connection = find_daemon(env)
-            complaint = "" if connection else _spawn(env, state)
+            if connection := find_daemon(env):
+                return connection
+            complaint = _spawn(env, state)
+            if connection := find_daemon(env):
+                return connection
     except OSError as error:
         raise SubClaudeError("config", f"cannot keep state in {state}: {error.strerror}") from error
-    if connection := connection or find_daemon(env):
-        return connection
     raise SubClaudeError("daemon", complaint or f"the daemon did not start; see {paths.log_file(state)}")
 
 
