@@ -65,7 +65,7 @@ def test_a_file_reads_and_edits_however_it_was_saved(file, tmp_path, saved):
     [
         ("[fleet\n", "line 1"),
         ("[fleat]\n", "unknown key `fleat`"),
-        ("profiles = 3", "profiles: Expected"),
+        ("profiles = 3", "profiles: needs a table, not a whole number"),
         ("[fleet]\nmax-usage = 101", "fleet.max-usage"),
         ("[fleet]\nmax-usage = nan", "fleet.max-usage"),
         ("[fleet]\nworkers = ['ghost']", "fleet.workers: there is no profile 'ghost'"),

@@ -257,7 +257,7 @@ def test_only_destroy_and_gc_forget(fleet):
         jobs[name] = finished_job(fleet, name, cwd=fleet.root / name)
     fleet.run("pool", "stop")
     fleet.run("-C", "../stopped", "pool", "stop")
-    assert fleet.run("pool", "gc").endswith("1 pools removed")
+    assert fleet.run("pool", "gc").endswith("1 pool removed")
     assert [job["prompt"] for job in fleet.json("list")] == ["project", "running"]
     running = fleet.json("-C", "../running", "pool", "status")[0]
     assert fleet.run("pool", "destroy", running["id"]) == f"pool {running['id']} destroyed"

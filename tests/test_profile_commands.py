@@ -89,6 +89,12 @@ def test_bad_input_names_its_cause_and_changes_nothing(fleet):
 
 
 @pytest.mark.fake_only
+def test_a_base_url_that_names_the_api_version_gets_a_caution(fleet):
+    done = fleet.cli("profile", "add", "a", "--api", "--base-url", f"{fleet.api.url}/v1/", "--key-command", "echo k")
+    assert (done.returncode, "will call /v1/v1/messages" in done.stderr) == (0, True)
+
+
+@pytest.mark.fake_only
 def test_a_worker_can_look_and_cannot_change(fleet):
     fleet.add_profiles("a", "b")
     attempts = ["add c", "set a --model m", "remove b --yes", "login b", "main b", "run b -- -p hi", "import"]

@@ -6,6 +6,7 @@ import signal
 import socket
 import sqlite3
 import subprocess
+import tempfile
 
 import pytest
 
@@ -67,6 +68,29 @@ def test_a_waiting_client_outlives_a_crash_but_not_a_stop(fleet):
 
 
 @pytest.mark.fake_only
+@pytest.mark.parametrize(("deaths", "outcome"), [(12, "daemon running"), (20, "ended before it had answered")])
+def test_a_client_asks_again_of_daemons_that_die_in_a_row_but_not_for_ever(fleet, deaths, outcome):
+    fleet.run("list")
+    link = fleet.home / ".sub-claude" / "state" / "socket"
+    living = os.readlink(link)
+    with socket.socket(socket.AF_UNIX) as dying, tempfile.TemporaryDirectory(dir="/tmp") as short:
+        dying.bind(f"{short}/socket")
+        dying.listen()
+        dying.settimeout(45)
+        link.unlink()
+        link.symlink_to(f"{short}/socket")
+        command = [fleet.executable, "daemon", "status"]
+        with subprocess.Popen(command, env=fleet.env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as client:
+            for left in reversed(range(deaths)):
+                with dying.accept()[0] as connection:
+                    connection.recv(1)
+                    if not left:
+                        link.unlink()
+                        link.symlink_to(living)
+            assert outcome in client.communicate()[0].decode()
+
+
+@pytest.mark.fake_only
 def test_a_queued_job_whose_environment_is_gone_fails_and_says_so(fleet):
     fleet.scenario(rules(HELD))
     fleet.run("pool", "init", "--size", "1")
@@ -101,9 +125,10 @@ def test_a_slot_that_dies_fails_only_its_own_job_and_leaves_no_process(fleet):
 @pytest.mark.fake_only
 def test_a_binary_that_always_crashes_gives_an_error_and_no_loop(fleet):
     fleet.scenario(rules(crash_at_start="libfoo is missing"))
-    for command in (["pool", "init"], ["start", "x", "--block"]):
+    for command, state in ((["pool", "init"], "stopped"), (["start", "x", "--block"], "running")):
         done = fleet.cli(*command)
         assert (done.returncode, "libfoo is missing" in done.stderr) == (1, True)
+        assert fleet.json("pool", "status")[0]["state"] == state
     fleet.wait_until(lambda: not slots(fleet))
     assert fleet.run("logs").count("launched") <= 4
 

@@ -76,6 +76,17 @@ def test_a_plan_follows_rules_and_caps_and_names_every_mistake(fleet):
 
 
 @fake_only
+def test_a_plan_foresees_a_key_that_this_caller_lacks(fleet):
+    fleet.run("profile", "add", "a", "--api", "--base-url", fleet.api.url, "--key-env", "KEY_OF_A")
+    fleet.add_profiles("b")
+    either = task_file(fleet, {"prompt": "hi", "profiles": ["a", "b"]})
+    assert fleet.json("fleet", "plan", either)[0]["profile"] == "b"
+    assert fleet.json("fleet", "plan", either, KEY_OF_A="fake-key-a")[0]["profile"] == "a"
+    done = fleet.cli("fleet", "plan", task_file(fleet, {"prompt": "hi", "profiles": ["a"]}))
+    assert (done.returncode, "$KEY_OF_A, which is not set" in done.stderr) == (2, True)
+
+
+@fake_only
 def test_after_orders_tasks_and_a_failure_skips_only_what_depends_on_it(fleet):
     path = task_file(
         fleet,
@@ -201,10 +212,10 @@ def test_tasks_run_on_their_hosts_and_are_found_there_again(fleet, make_host):
     [
         (b"", r"there is no \[\[task\]\]"),
         (b"[[task]\n", "line 1"),
-        (b'[[tasks]]\nprompt = "x"', "unknown field `tasks`"),
+        (b'[[tasks]]\nprompt = "x"', "unknown key `tasks`"),
         (b'[[task]]\nname = "a"', r"task 1 \('a'\): it needs a `prompt`"),
         (b'[[task]]\nprompt = "x"\ncheck-time = 1', "task 1: unknown key `check-time`"),
-        (b'[[task]]\nprompt = "x"\ncheck-timeout = "1"', "got `str` - at `check-timeout`"),
+        (b'[[task]]\nprompt = "x"\ncheck-timeout = "1"', "`check-timeout` needs a number, not text in quotes"),
         (b'[[task]]\nprompt = "x"\ncheck-timeout = inf', "check-timeout"),
         (b'[[task]]\nprompt-file = "absent"', "cannot read .*absent"),
         (b'[[task]]\nprompt = "x"\nafter = ["b"]', "no task has that name"),

@@ -113,6 +113,7 @@ def test_where_a_prompt_comes_from(fleet):
         (["--file", "nosuch"], "", "cannot read nosuch"),
         (["x", "--blok"], "", "unknown option --blok"),
         (["x", "--timeout", "soon"], "", "number of seconds"),
+        (["x", "--timeout", "60"], "", "needs --block"),
         (["x", "-v", "loud"], "", "one of response"),
         (["x", "--env", "NOVALUE"], "", "NAME=VALUE"),
         (["x", "--profile", "nobody"], "", "no profile 'nobody'"),

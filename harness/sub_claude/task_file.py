@@ -4,7 +4,6 @@ import graphlib
 import hashlib
 import math
 import os
-import re
 import tomllib
 from collections import Counter
 from dataclasses import dataclass
@@ -15,6 +14,7 @@ import msgspec
 from sub_claude.core import limits
 from sub_claude.core.job import Options
 from sub_claude.errors import SubClaudeError
+from sub_claude.toml_files import read_text, slip_in
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +43,7 @@ class _Own(msgspec.Struct):
 
 def read_tasks(path: str) -> list[Task]:
     try:
-        document = msgspec.convert(tomllib.loads(_read_text(path)), _File)
+        document = msgspec.convert(tomllib.loads(read_text(path, "usage")), _File)
         if not document.task:
             raise ValueError("there is no [[task]]")
         if len(document.task) > limits.TASKS:
@@ -51,7 +51,7 @@ def read_tasks(path: str) -> list[Task]:
         tasks = _tasks_in(document, path)
         waves(tasks)
     except (ValueError, RecursionError) as error:
-        raise SubClaudeError("usage", f"{path}: {error}") from None
+        raise SubClaudeError("usage", f"{path}: {_as_written(error)}") from None
     return tasks
 
 
@@ -114,33 +114,18 @@ def _split(defaults: dict[str, Any], given: dict[str, Any]) -> tuple[_Own, Optio
     return msgspec.convert(fields, _Own), msgspec.convert(options, Options)
 
 
-def _as_written(error: ValueError) -> str:
+def _as_written(error: Exception) -> str:
     if not isinstance(error, msgspec.ValidationError):
         return str(error)
-    text = str(error).replace("Object contains unknown field", "unknown key").replace("`$.", "`")
-    return re.sub(r"`\w+`$", lambda key: key[0].replace("_", "-"), text)
+    place, problem = slip_in(error)
+    return (f"`{place[1:]}` {problem}" if place else problem).replace("_", "-")
 
 
 def _prompt(own: _Own, folder: str) -> str:
-    parts = [own.prompt, None if own.prompt_file is None else _read_text(os.path.join(folder, own.prompt_file))]
-    prompt = "\n\n".join(filter(None, parts))
+    from_file = None if own.prompt_file is None else read_text(os.path.join(folder, own.prompt_file), "usage")
+    prompt = "\n\n".join(filter(None, (own.prompt, from_file)))
     if not prompt.strip():
         raise ValueError("it needs a `prompt` or a `prompt-file` with some text")
     if len(prompt.encode()) > limits.PROMPT_BYTES:
         raise ValueError(f"a prompt may be at most {limits.PROMPT_BYTES // 2**20} MiB")
     return prompt
-
-
-def _read_text(path: str) -> str:
-    try:
-        with open(path, encoding="utf-8-sig") as file:
-            text = file.read(limits.PROMPT_BYTES + 1)
-    except OSError as error:
-        raise SubClaudeError("usage", f"cannot read {path}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise SubClaudeError("usage", f"{path} is not UTF-8 text; save it as UTF-8") from None
-    if "\0" in text:
-        raise SubClaudeError("usage", f"{path} has NUL bytes, so it is not UTF-8 text")
-    if len(text) > limits.PROMPT_BYTES:
-        raise SubClaudeError("limit", f"{path} is over the limit of {limits.PROMPT_BYTES // 2**20} MiB")
-    return text

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 
 from sub_claude.cli import outcomes, output, prompts
-from sub_claude.errors import EXIT_UNFINISHED
+from sub_claude.errors import EXIT_UNFINISHED, SubClaudeError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -14,17 +14,24 @@ if TYPE_CHECKING:
 
 
 def start(client: Client, arguments: Arguments) -> int:
-    outcomes.verbosity(arguments)  # A bad one is refused before there is a job.
+    _check_waiting(arguments)
     options = prompts.job_options(arguments)
     job = client.start(*prompts.read_prompt(arguments), slash=bool(arguments.slash), **options)
     return _after_submitting(client, arguments, job)
 
 
 def followup(client: Client, arguments: Arguments) -> int:
-    outcomes.verbosity(arguments)
+    _check_waiting(arguments)
     options = prompts.job_options(arguments) | arguments.given("queue", "slash")
     job = client.followup(arguments.job, *prompts.read_prompt(arguments), **options)
     return _after_submitting(client, arguments, job)
+
+
+def _check_waiting(arguments: Arguments) -> None:
+    """Before there is a job."""
+    outcomes.verbosity(arguments)
+    if arguments.timeout and not arguments.block and not arguments.follow:
+        raise SubClaudeError("usage", "--timeout limits a wait, so it needs --block; --max-time limits the job's turn")
 
 
 def _after_submitting(client: Client, arguments: Arguments, job: Job) -> int:

@@ -6,6 +6,7 @@ from sub_claude.cli import output, prompts
 from sub_claude.cli.parser import Arguments, converted, positive
 from sub_claude.client import Client
 from sub_claude.errors import SubClaudeError
+from sub_claude.plurals import counted
 
 
 def _say(arguments: Arguments, pool: dict[str, Any], text: str) -> None:
@@ -66,12 +67,12 @@ def destroy(client: Client, arguments: Arguments) -> None:
     for pool in pools:
         _say(arguments, pool, f"pool {pool['id']} destroyed")
     if arguments.all and not arguments.json:
-        output.line(f"{len(pools)} pools destroyed")
+        output.line(f"{counted(len(pools), 'pool')} destroyed")
 
 
 def collect(client: Client, arguments: Arguments) -> None:
     pools = client.call("pool_gc")
     for pool in pools:
-        _say(arguments, pool, f"gc: {pool['id']} {pool['project']} ({pool['jobs']} jobs)")
+        _say(arguments, pool, f"gc: {pool['id']} {pool['project']} ({counted(pool['jobs'], 'job')})")
     if not arguments.json:
-        output.line(f"{len(pools)} pools removed" if pools else "no stale pools found")
+        output.line(f"{counted(len(pools), 'pool')} removed" if pools else "no stale pools found")

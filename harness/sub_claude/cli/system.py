@@ -5,6 +5,7 @@ from typing import Any
 from sub_claude.cli import output
 from sub_claude.cli.parser import Arguments
 from sub_claude.client import Client
+from sub_claude.plurals import counted
 
 _NOT_RUNNING = {"running": False, "pid": None}
 
@@ -15,16 +16,18 @@ def daemon_status(client: Client, arguments: Arguments) -> None:
         output.json_line(found)
     elif found["running"]:
         jobs = ", ".join(f"{number} {state}" for state, number in found["jobs"].items()) or "no unfinished jobs"
-        output.line(f"daemon running: pid {found['pid']}, {found['pools']} pools, {found['slots']} slots, {jobs}")
+        pools, slots = counted(found["pools"], "pool"), counted(found["slots"], "slot")
+        output.line(f"daemon running: pid {found['pid']}, {pools}, {slots}, {jobs}")
     else:
         output.line("daemon not running")
 
 
 def daemon_stop(client: Client, arguments: Arguments) -> None:
     was_running = client.stop_daemon()
-    output.json_line(_NOT_RUNNING) if arguments.json else output.line(
-        f"daemon {'stopped' if was_running else 'not running'}"
-    )
+    if arguments.json:
+        output.json_line(_NOT_RUNNING)
+    else:
+        output.line("daemon stopped" if was_running else "daemon not running")
 
 
 def events(client: Client, arguments: Arguments) -> None:

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from sub_claude.core.config import Config, Fleet, Profile, Rule
 from sub_claude.core.job import Effort, PermissionMode
 from sub_claude.errors import SubClaudeError
+from sub_claude.toml_files import read_text, slip_in
 from sub_claude.user_files import ParsedFiles, save_private
 
 T = TypeVar("T")
@@ -109,15 +110,7 @@ def _apply(target: Any, before: Document, after: Document, style: Callable[[Any]
 
 
 def _read_text(path: str) -> str:
-    try:
-        with open(path, encoding="utf-8-sig") as file:
-            return file.read()
-    except FileNotFoundError:
-        return ""
-    except OSError as error:
-        raise SubClaudeError("config", f"cannot read {path}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise SubClaudeError("config", f"{path} is not UTF-8 text; save it as UTF-8") from None
+    return read_text(path, "config", if_absent="")
 
 
 def _load(path: str) -> Config:
@@ -148,9 +141,8 @@ def _convert(value: object, kind: type[T], key: str) -> T:
     try:
         return msgspec.convert(value, kind)
     except msgspec.ValidationError as error:
-        problem, _, place = str(error).partition(" - at `$")
-        problem = problem.replace("Object contains unknown field", "unknown key").replace(" | null", "")
-        raise Invalid((key + place.rstrip("`")).lstrip("."), problem) from None
+        place, problem = slip_in(error)
+        raise Invalid((key + place).lstrip("."), problem) from None
 
 
 def checked_profile(name: str, profile: Profile) -> Profile:

@@ -20,6 +20,7 @@ from sub_claude.files import write_private
 from sub_claude.fleet import config_dirs, keys
 from sub_claude.fleet.config_file import ConfigFile
 from sub_claude.mcp import plugin
+from sub_claude.plurals import counted
 
 SECONDS_FOR_DAEMON = 5
 PROBES_AT_ONCE = 4
@@ -88,7 +89,7 @@ class _Examination:
         except SubClaudeError as error:
             return Finding("config", "problem", error.message, f"correct {file.path}")
         found = (
-            f"{len(self._config.profiles)} profiles" if os.path.exists(file.path) else "absent, so the defaults apply"
+            counted(len(self._config.profiles), "profile") if os.path.exists(file.path) else "absent, so no profiles"
         )
         return Finding("config", "ok", f"{file.path}: {found}")
 
@@ -120,7 +121,8 @@ class _Examination:
             if status["version"] != wire.VERSION:
                 detail = f"it is version {status['version']}, and this command {wire.VERSION}"
                 return [Finding("daemon", "problem", detail, "let its jobs finish, then run `sub-claude daemon stop`")]
-            running = Finding("daemon", "ok", f"pid {status['pid']}, {status['pools']} pools, {status['slots']} slots")
+            pools, slots = counted(status["pools"], "pool"), counted(status["slots"], "slot")
+            running = Finding("daemon", "ok", f"pid {status['pid']}, {pools}, {slots}")
             return [running, *map(_standing, client.call("profile_list") if self._config.profiles else ())]
 
         try:

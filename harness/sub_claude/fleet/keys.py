@@ -26,12 +26,20 @@ _from_keyring: dict[tuple[str, str], str] = {}
 _locks: defaultdict[tuple[str, str], trio.Lock] = defaultdict(trio.Lock)
 
 
+def lacks_variable(profile: Profile, env: Mapping[str, str]) -> bool:
+    return bool(profile.key_env and not env.get(profile.key_env))
+
+
+def unset_variable(name: str, profile: Profile) -> SubClaudeError:
+    problem = f"profile {name} takes its key from ${profile.key_env}, which is not set here"
+    return SubClaudeError("config", f"{problem}; export it, or store a key with {_store_command(name)}")
+
+
 async def resolve_key(name: str, profile: Profile, home: str, env: Mapping[str, str]) -> str:
     """The key of an API profile, for a caller whose environment is `env`."""
     if profile.key_env:
-        if not env.get(profile.key_env):
-            problem = f"profile {name} takes its key from ${profile.key_env}, which is not set here"
-            raise SubClaudeError("config", f"{problem}; export it, or store a key with {_store_command(name)}")
+        if lacks_variable(profile, env):
+            raise unset_variable(name, profile)
         return checked_key(env[profile.key_env], f"${profile.key_env}")
     if profile.key_command:
         return await _run_key_command(name, profile.key_command, env)

@@ -88,7 +88,7 @@ async def init(call: Call, request: protocol.PoolInit) -> object:
     launches = [daemon.accounts.launch(model, profile, call.job_env, config) for profile in profiles]
     pools.configure(key, settings)
     daemon.store.require_committed()
-    pool = pools.open(key)
+    was_stopped, pool = key not in pools.running, pools.open(key)
     pool.failed_launches, pool.prestart_after, pools.templates[key] = 0, 0, launches
     pools.launch_errors.pop(key, None)
     for slot in pools.slots_in(key):
@@ -104,6 +104,9 @@ async def init(call: Call, request: protocol.PoolInit) -> object:
     await pools.changed.until(is_settled)
     if error := pools.launch_errors.pop(key, None):
         pools.templates.pop(key, None)
+        is_unused = all(slot.job is None for slot in pools.slots_in(key))
+        if was_stopped and is_unused and all(job.pool != key for job in daemon.ledger.active.values()):
+            await _stop(daemon, key, "it could not start")
         raise SubClaudeError(error.code, f"the pool could not start: {error.message}")
     return describe_pool(daemon, key)
 
@@ -131,9 +134,9 @@ async def stop(call: Call, request: protocol.PoolStop) -> object:
     return describe_pool(call.daemon, call.project)
 
 
-async def _stop(daemon: Daemon, key: str) -> None:
+async def _stop(daemon: Daemon, key: str, why: str = "its pool was stopped") -> None:
     ending = daemon.pools.slots_in(key)
-    daemon.pools.stop(key, "its pool was stopped")
+    daemon.pools.stop(key, why)
     await daemon.pools.changed.until(lambda: not any(slot.state in daemon.pools.slots for slot in ending))
 
 

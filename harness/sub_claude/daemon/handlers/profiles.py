@@ -137,11 +137,13 @@ def _cautions(call: Call, profile: Profile) -> list[str]:
     notes = []
     if secrets := sorted(accounts.SECRET_VARIABLES.intersection(profile.env)):
         notes.append(f"{', '.join(secrets)} is plain text in config.toml, and tools may see it; --api hides a key")
-    if profile.key_env and not call.origin.env.get(profile.key_env):
+    if keys.lacks_variable(profile, call.origin.env):
         notes.append("the variable named by --key-env is not set here; a job on this profile needs it")
     url = urlsplit(profile.base_url or "")
     if url.scheme == "http" and url.hostname not in ("localhost", "127.0.0.1", "::1"):
         notes.append(f"the key and your prompts travel to {url.hostname} unencrypted; use https if you can")
+    if url.path.rstrip("/").endswith(("/v1", "/v1/messages")):
+        notes.append(f"Claude Code adds /v1/messages to the URL, so it will call {url.path.rstrip('/')}/v1/messages")
     return notes
 
 

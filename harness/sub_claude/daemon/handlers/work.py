@@ -15,7 +15,7 @@ from sub_claude.daemon.handlers.registry import handles
 from sub_claude.daemon.handlers.submitting import draft_job
 from sub_claude.daemon.parking import describe_limit
 from sub_claude.errors import SubClaudeError
-from sub_claude.fleet import landing, worktrees
+from sub_claude.fleet import keys, landing, worktrees
 from sub_claude.fleet.checkout import Checkout
 
 LISTED = 200  # Of each list in a report. Its `counts` are of everything.
@@ -113,12 +113,15 @@ async def plan(call: Call, request: protocol.Plan) -> object:
 
 def _route(call: Call, job: Job, running: Counter[str], warm: set[str]) -> tuple[str | None, str]:
     accounts, config = call.daemon.accounts, call.daemon.config.read()
+    job.keyless = tuple(name for name, one in config.profiles.items() if keys.lacks_variable(one, call.job_env))
     route, waits = accounts.route(job, config, running, warm), ""
     if isinstance(route, routing.Later):  # Ask again as if there were no caps, to learn whom it would wait for.
         uncapped = {name: msgspec.structs.replace(one, max_jobs=None) for name, one in config.profiles.items()}
         route = accounts.route(job, msgspec.structs.replace(config, profiles=uncapped), running, warm)
         waits = "once it has room (max-jobs); "
     if isinstance(route, routing.Chosen):
+        if route.profile in job.keyless:
+            raise keys.unset_variable(route.profile, config.profiles[route.profile])
         running[route.profile] += 1
         return route.profile or None, waits + route.why if route.profile else "as plain `claude` from this shell"
     if isinstance(route, routing.Later):
