@@ -34,7 +34,7 @@ class Fleets(RuleBasedStateMachine):
     def open_pools(self, sizes, cap):
         self.now, self.cap, self.ids = 1000.0, cap, map(str, itertools.count())
         self.pools = [
-            PoolState(str(n), PoolSettings(size=size, ttl=0), can_prestart=True) for n, size in enumerate(sizes)
+            PoolState(str(n), PoolSettings(size=size, ttl=0), expected={"- 0"}) for n, size in enumerate(sizes)
         ]
         self.slots, self.jobs, self.granted, self.ended = [], {}, {}, set()
         self.health = {name: Health() for name in (*CONFIG.profiles, routing.PLAIN)}

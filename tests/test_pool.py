@@ -212,6 +212,18 @@ def test_a_pool_keeps_one_slot_cleared(fleet):
 
 
 @pytest.mark.fake_only
+def test_the_cleared_slot_follows_a_change_in_the_callers_environment(fleet):
+    fleet.run("pool", "init", "--size", "4")
+    from_before = set(pids(fleet))
+    jobs = []
+    for number in range(3):
+        jobs.append(finished_job(fleet, f"job {number}", VIRTUAL_ENV="/activated"))
+        fleet.wait_until(lambda: any(s["state"] == "fresh" and s["pid"] not in from_before for s in slots(fleet)))
+    assert [fleet.job(job)["state"] for job in jobs[1:]] == ["finished(idle)"] * 2
+    assert fleet.job(finished_job(fleet, "from the first shell"))["pid"] in from_before
+
+
+@pytest.mark.fake_only
 def test_timers_end_processes_and_keep_jobs(fleet):
     fleet.run("pool", "init", "--size", "1", "--idle-timeout", "0.2")
     job = finished_job(fleet, "one")

@@ -71,7 +71,7 @@ class PoolState:
     queue: OrderedDict[str, Waiting] = field(default_factory=OrderedDict)
     children: dict[str, Waiting] = field(default_factory=dict)  # The part of the queue that workers started.
     kinds: Counter[Hashable] = field(default_factory=Counter)
-    can_prestart: bool = False
+    expected: Collection[str] = ()  # The identities that its next jobs are likely to need, and that can be launched.
     failed_launches: int = 0
     prestart_after: float = 0
     last_active: float = 0
@@ -260,14 +260,25 @@ class _Scene:
         for slot in idle:
             if settings.idle_timeout and self.now >= slot.last_used + settings.idle_timeout:
                 return offload(slot)
+        can_prestart = pool.expected and pool.failed_launches < FAILED_LAUNCHES_TO_GIVE_UP
         if len(counted) < settings.size and len(self.slots) < self.cap:
             # Two at a time: a crowd of launches slows the job that is waiting for one.
             calm = sum(slot.phase == "starting" for slot in slots) < 2 and self.now >= pool.prestart_after
-            healthy = pool.can_prestart and pool.failed_launches < FAILED_LAUNCHES_TO_GIVE_UP
-            return Prestart(pool) if calm and healthy else None
-        spare = [slot for slot in idle if not slot.has_background_work]
-        has_spare = any(slot.phase in ("starting", "fresh") for slot in slots)
+            return Prestart(pool) if calm and can_prestart else None
         has_newcomer = any(slot.phase == "busy" and self.now < slot.last_used + HEAD_START for slot in slots)
-        if settings.size > 1 and spare and not has_spare and not has_newcomer:
-            return offload(self.least_needed(spare, pool))
-        return None
+        if settings.size == 1 or has_newcomer:
+            return None
+        return self.make_spare(pool, [slot for slot in idle if not slot.has_background_work], bool(can_prestart))
+
+    def make_spare(self, pool: PoolState, idle: list[SlotState], can_prestart: bool) -> Action | None:
+        """A cleared slot for the next job. Another identity keeps one of its own, or two callers would take turns."""
+        empty = [slot for slot in self.of(pool) if slot.phase in ("starting", "fresh")]
+        if not empty:
+            return offload(self.least_needed(idle, pool)) if idle else None
+        if any(slot.identity in pool.expected for slot in empty):
+            return None
+        alike = Counter(slot.identity for slot in empty)
+        if can_prestart and (surplus := [slot for slot in empty if alike[slot.identity] > 1]):
+            return Close(self.least_needed(surplus, pool), "recent jobs need another process")
+        useful = [slot for slot in idle if slot.identity in pool.expected]
+        return offload(self.least_needed(useful, pool)) if len(useful) > 1 else None

@@ -246,7 +246,7 @@ class Pools:
     def _step(self) -> bool:
         seen = self.survey()
         for pool in self.running.values():
-            pool.can_prestart = bool(self._usable_templates(pool.key))
+            pool.expected = {launch.identity for launch in self._usable_templates(pool.key)}
         cap = scheduler.process_cap(self.running.values(), seen.config.fleet.max_processes)
         action = scheduler.next_action(
             self.running.values(), self.slots, functools.partial(self._wants, seen), cap, time.time()
