@@ -8,8 +8,10 @@ import sys
 from collections.abc import Callable, Iterator
 
 import pexpect
+from anyio.from_thread import start_blocking_portal
 
 from fake_claude.fleet import Fleet
+from sub_claude.claude.hook_server import HookServer
 from sub_claude.claude.status import PROBE_REPLY
 
 _SDK_CLIENT = """
@@ -32,11 +34,28 @@ server.run()
 """
 
 
-class BareDriver:
-    """The floor: the same TUI with no hooks, no client and no way to read the answer."""
+@contextlib.contextmanager
+def idle_hooks() -> Iterator[dict]:
+    """The three hooks of a turn without tools, posted to a server that only says yes."""
 
-    def __init__(self, fleet: Fleet) -> None:
+    async def agree(hook: object) -> dict:
+        return {}
+
+    server = HookServer()
+    with start_blocking_portal("trio") as portal:
+        serving, _ = portal.start_task(server.serve)
+        with server.url_for(agree) as url:
+            post = [{"hooks": [{"type": "http", "url": url}]}]
+            yield dict.fromkeys(("UserPromptSubmit", "MessageDisplay", "Stop"), post)
+        serving.cancel()
+
+
+class BareDriver:
+    """The floor: the same TUI with no client. Without hooks it has no receipt and no way to read the answer."""
+
+    def __init__(self, fleet: Fleet, hooks: dict | None = None) -> None:
         settings = {
+            "hooks": hooks or {},
             "tui": "default",
             "prefersReducedMotion": True,
             "spinnerTipsEnabled": False,
@@ -66,7 +85,10 @@ class BareDriver:
     def clear(self) -> None:
         self.send("/clear", b"state=idle")
 
-    def close(self) -> None:
+    def __enter__(self) -> "BareDriver":
+        return self
+
+    def __exit__(self, *_: object) -> None:
         self._tui.close()
 
 

@@ -17,7 +17,7 @@ from mcp import Client, StdioServerParameters
 from fake_claude import real_claude
 from fake_claude.fleet import Fleet
 from fake_claude.ssh_host import SshdMissing, SshHost
-from measuring.peers import MCP_SERVER, BareDriver, warm_sdk_client
+from measuring.peers import MCP_SERVER, BareDriver, idle_hooks, warm_sdk_client
 from measuring.timing import PAUSE, command, compare, timed
 
 SAID = "You said"
@@ -58,14 +58,16 @@ def warm(rounds: int) -> None:
     with (
         new_fleet() as fleet,
         fleet.client() as client,
-        contextlib.closing(BareDriver(fleet)) as bare,
+        idle_hooks() as hooks,
+        BareDriver(fleet) as bare,
+        BareDriver(fleet, hooks) as hooked,
         start_blocking_portal("trio") as portal,
     ):
 
-        def floor() -> float:
-            bare.clear()
+        def floor(driver: BareDriver) -> float:
+            driver.clear()
             time.sleep(PAUSE)
-            return timed(partial(bare.send, "hello"))
+            return timed(partial(driver.send, "hello"))
 
         def through_mcp() -> None:
             task = portal.call(
@@ -76,7 +78,9 @@ def warm(rounds: int) -> None:
         def through_python() -> None:
             assert SAID in client.wait(client.start("hello")["id"])["response"]
 
-        server = StdioServerParameters(command=fleet.executable, args=["mcp"], env=fleet.env, cwd=fleet.project)
+        # The SDK would add variables of ours, which makes the server another caller, with slots of its own.
+        sealed = ["-i", *map("=".join, fleet.env.items()), fleet.executable, "mcp"]
+        server = StdioServerParameters(command="env", args=sealed, cwd=fleet.project)
         with portal.wrap_async_context_manager(Client(server)) as mcp:
             trials = {
                 "claude -p": partial(claude_p, fleet),
@@ -84,7 +88,8 @@ def warm(rounds: int) -> None:
                 "start --block (raw)": partial(ours, fleet, "start", "hello", "--block"),
                 "Python client": partial(timed, through_python),
                 "MCP delegate and wait": partial(timed, through_mcp),
-                "floor: bare pty driver": floor,
+                "floor: bare pty driver": partial(floor, bare),
+                "floor, with hooks": partial(floor, hooked),
             }
             compare("A new conversation on a warm pool", rounds, trials, {"start --block -v response": 0.5})
 
@@ -93,12 +98,16 @@ def followup(rounds: int) -> None:
     with (
         new_fleet() as fleet,
         fleet.client() as client,
-        contextlib.closing(BareDriver(fleet)) as bare,
-        contextlib.closing(BareDriver(fleet)) as resumer,
+        idle_hooks() as hooks,
+        BareDriver(fleet) as bare,
+        BareDriver(fleet, hooks) as hooked,
+        BareDriver(fleet) as resumer,
+        BareDriver(fleet, hooks) as hooked_resumer,
         warm_sdk_client(fleet) as sdk,
     ):
-        claude_p(fleet, "--session-id", session := str(uuid.uuid4()))
-        claude_p(fleet, "--session-id", spare := str(uuid.uuid4()))
+        sessions = [str(uuid.uuid4()) for _ in range(3)]
+        for session in sessions:
+            claude_p(fleet, "--session-id", session)
         for name in ("idle", "python", "offloaded"):
             block(fleet, "start", "hello", "--name", name)
 
@@ -107,21 +116,23 @@ def followup(rounds: int) -> None:
             time.sleep(PAUSE)
             return block(fleet, "followup", "offloaded", "hello")
 
-        def offloaded_floor() -> float:
-            resumer.clear()
+        def offloaded_floor(driver: BareDriver, session: str) -> float:
+            driver.clear()
             time.sleep(PAUSE)
-            return timed(lambda: (resumer.resume(spare), resumer.send("hello")))
+            return timed(lambda: (driver.resume(session), driver.send("hello")))
 
         def through_python() -> None:
             assert SAID in client.wait(client.followup("python", "hello")["id"])["response"]
 
         trials = {
-            "claude -p --resume": partial(claude_p, fleet, "--resume", session),
+            "claude -p --resume": partial(claude_p, fleet, "--resume", sessions[0]),
             "followup --block": partial(block, fleet, "followup", "idle", "hello"),
             "Python client": partial(timed, through_python),
             "floor: bare pty driver": partial(timed, partial(bare.send, "hello")),
+            "floor, with hooks": partial(timed, partial(hooked.send, "hello")),
             "followup --block, offloaded": offloaded,
-            "floor: bare pty driver, with /resume": offloaded_floor,
+            "floor: bare pty driver, with /resume": partial(offloaded_floor, resumer, sessions[1]),
+            "floor, with /resume and hooks": partial(offloaded_floor, hooked_resumer, sessions[2]),
             "warm claude-agent-sdk client (no TUI)": partial(timed, sdk),
         }
         compare("A further turn", rounds, trials, {"followup --block": 0.35, "followup --block, offloaded": 0.7})
@@ -159,7 +170,7 @@ def mcp_project(rounds: int) -> None:
 
 def many(rounds: int) -> None:
     with new_fleet(4) as fleet, new_fleet(4, real=False) as fake, contextlib.ExitStack() as stack:
-        drivers = [stack.enter_context(contextlib.closing(BareDriver(fleet))) for _ in range(4)]
+        drivers = [stack.enter_context(BareDriver(fleet)) for _ in range(4)]
 
         def ten_jobs(driver: BareDriver) -> None:
             for _ in range(JOBS // 4):
