@@ -18,8 +18,10 @@ VERSION = f"{__version__}/1"  # Raise the last part whenever a request or reply 
 
 
 class _Parsing:
-    strict, object_hook, object_pairs_hook = True, None, None
-    parse_float, parse_int, parse_constant = float, int, float
+    strict, parse_float, parse_int, parse_constant = True, float, int, float
+
+    def __getattr__(self, hook: str) -> None:
+        """The scanner asks for each hook of its Python by name, and 3.15 added one. We set none."""
 
 
 def _refuse(value: object) -> None:
