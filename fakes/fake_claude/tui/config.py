@@ -25,10 +25,10 @@ def fake_home() -> Path:
     return Path(os.environ.get("FAKE_CLAUDE_HOME") or Path.home() / ".fake-claude").absolute()
 
 
-def state_path(home: Path, scenario: str | os.PathLike[str]) -> Path:
+def state_path(home: str | os.PathLike[str], scenario: str | os.PathLike[str]) -> Path:
     """The engine state that the processes of one FAKE_CLAUDE_HOME share. An edited scenario starts afresh."""
     path = Path(scenario).resolve()
-    return home / f"state-{zlib.crc32(bytes(path) + path.read_bytes()):08x}.json"
+    return Path(home, f"state-{zlib.crc32(bytes(path) + path.read_bytes()):08x}.json")
 
 
 def read_text(path: Path) -> str | None:

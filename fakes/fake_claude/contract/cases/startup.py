@@ -4,7 +4,7 @@ import json
 import signal
 from pathlib import Path
 
-from fake_claude.contract.driver import CTRL_C, DOWN, ENTER, HookSink, Json, paste
+from fake_claude.contract.driver import CTRL_C, DOWN, ENTER, HookSink, Json, Tui, paste
 from fake_claude.contract.stage import Stage, finish, same, turn
 
 
@@ -83,11 +83,18 @@ def malformed_settings(stage: Stage) -> None:
     same((tui.sink.hooks, tui.reports), ([], []))
 
 
+def _turn_longer_than_a_frame(stage: Stage, tui: Tui) -> None:
+    """With no hook to wait for, a quick turn may be over before `working` is reported."""
+    tui.submit("held")
+    tui.next_state("working")
+    stage.api.open_gate("held")
+
+
 def disable_all_hooks(stage: Stage) -> None:
     stage.write("../.claude/settings.json", {"disableAllHooks": True})
     tui = stage.launch(ready=False)
     tui.next_state("idle")
-    tui.submit("hello")
+    _turn_longer_than_a_frame(stage, tui)
     tui.next_state("done")
     same(tui.sink.hooks, [])
 
@@ -100,7 +107,8 @@ def http_hooks(stage: Stage) -> None:
 
     tui = stage.launch(env={"ALLOWED": "yes", "WITHHELD": "no"}, settings=settings, ready=False)
     tui.next_state("idle")
-    turn(tui, "hello")
+    _turn_longer_than_a_frame(stage, tui)
+    finish(tui)
     same([hook["hook_event_name"] for hook in tui.sink.hooks], ["Stop"])
     same((tui.sink.headers[0]["x-allowed"], tui.sink.headers[0]["x-withheld"]), ("Bearer yes", "[]"))
 
