@@ -1,5 +1,6 @@
 """--check, --review, report, diff and `retire = auto`: what is verified, apart from what a worker claims."""
 
+import os
 import shlex
 import sys
 
@@ -100,7 +101,7 @@ def test_a_check_ends_with_its_job_and_the_prompt_is_never_run_again(fleet, how)
     assert how == "crash" or not any(map(is_running, left))
     assert fleet.cli("wait", job).returncode == 1
     found = report(fleet, job)
-    assert found["error"]["code"] == ("daemon_died" if how == "crash" else "stopped")
+    assert found["error"]["code"] == {"crash": "daemon_died", "daemon stop": "daemon_stopped"}.get(how, "stopped")
     assert (found["claimed"]["response"], found["verified"]["check"]) == ("You said: hello", None)
     assert prompts_seen(fleet) == ["hello"] and not any(map(is_running, left))
 
@@ -239,3 +240,42 @@ def test_retire_auto_acts_only_after_a_passing_check_on_the_last_commit(fleet):
     fleet.api.open_gate("hold")
     assert fleet.run("-v", "response", "wait", queued) == "You said: second"
     assert fleet.job(queued)["worktree"]["retired"]
+
+
+@pytest.mark.fake_only
+def test_nothing_can_be_typed_behind_the_back_of_a_check_or_review(fleet):
+    make_repository(fleet, {"prompt": "^Review the work", "gate": "review", "text": "VERDICT: approve"})
+    fleet.add_profiles("judge")
+    os.mkfifo(gate := fleet.root / "gate")
+    job = fleet.run("start", "hello", "--check", f"cat {gate}", "--review", "judge")
+    with gate.open("w"):  # Opens once the check runs.
+        assert "being checked or reviewed" in fleet.cli("input", job, "more").stderr
+    fleet.api.wait_for(lambda request: request.profile == "judge", timeout=45)
+    assert "being checked or reviewed" in fleet.cli("key", job, "Enter").stderr
+    fleet.api.open_gate("review")
+    fleet.run("wait", job)
+    fleet.run("input", job, "more")
+    assert fleet.job(job)["turns"] == 2
+
+
+@pytest.mark.fake_only
+def test_a_plain_jobs_report_uses_the_users_filters_and_none_added_since(fleet):
+    make_repository(fleet)
+    git(fleet, "config", "filter.crypt.clean", "tr a-z n-za-m")
+    commit(fleet, {".gitattributes": "secret filter=crypt\n", "secret": "password\n"})
+    job = run_job(fleet, "hello")["id"]
+    os.utime(fleet.project / "secret", (1e9, 1e9))
+    assert (report(fleet, job)["verified"]["uncommitted"], fleet.run("diff", job)) == ([], "")
+    git(fleet, "config", "filter.crypt.clean", f"touch {fleet.root}/ran")
+    report(fleet, job)
+    assert not (fleet.root / "ran").exists()
+
+
+@pytest.mark.fake_only
+def test_a_review_first_asked_in_a_followup_is_told_what_it_cannot_see(fleet):
+    make_repository(fleet)
+    fleet.add_profiles("judge")
+    job = run_job(fleet, committing("early"))["id"]
+    follow_up(fleet, job, "done?", "--review", "judge")
+    assert "committed for the first tasks is left out" in fleet.api.requests[-1].prompt
+    assert "count from the followup" in fleet.run("report", job)

@@ -310,3 +310,22 @@ def test_a_profile_whose_key_this_caller_lacks_is_passed_over(fleet):
     fleet.ask("y", "--profile", "a,b", KEY_OF_A="fake-key-a")
     assert served(fleet) == ["b", "a"]
     assert fleet.cli("start", "z", "--block", "--profile", "a").returncode == 1
+
+
+@pytest.mark.fake_only
+def test_a_jobs_own_tag_does_not_free_it_from_the_rule_of_its_pools(fleet):
+    fleet.add_profiles("a", "b")
+    fleet.run("fleet", "set", "rule", "a", "--tag", "private")
+    fleet.run("pool", "init", "--size", "1", "--tag", "private")
+    assert "tag private is bound to a" in fleet.cli("start", "x", "--tag", "urgent", "--profile", "b").stderr
+    assert fleet.json("start", "x", "--tag", "urgent")[0]["tags"] == ["private", "urgent"]
+
+
+@pytest.mark.fake_only
+def test_map_leaves_no_line_to_spend_the_next_window(fleet):
+    fleet.add_profiles("a", subscription=True)
+    fleet.scenario({"quota": {"a": {"requests": 1, "resets_in": 7200}}})
+    fleet.run("fleet", "set", "max-usage", "100")
+    done = fleet.cli("map", "--profile", "a", "--jobs", "1", stdin="one\ntwo\nthree\n")
+    assert (done.returncode, done.stdout, done.stderr.count("resets at")) == (1, "You said: one\n\n\n", 2)
+    assert {job["state"] for job in fleet.json("list")[1:]} <= {"stopped", "cancelled"}

@@ -169,3 +169,26 @@ def test_map_keeps_the_order_and_goes_on_past_a_failed_line(fleet):
     assert "line 3" in done.stderr
     pairs = fleet.json("map", "--jobs", "1", stdin="a\rb\r")
     assert [(pair["input"], pair["response"]) for pair in pairs] == [("a", "You said: a"), ("b", "You said: b")]
+
+
+@pytest.mark.fake_only
+def test_map_ends_with_the_daemon_and_refuses_a_closed_stdin(fleet):
+    fleet.scenario(rules(HELD))
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen([fleet.executable, "map", "--jobs", "1"], cwd=fleet.project, env=fleet.env, **pipes) as run:
+        run.stdin.write(b"hold\nnever\n")
+        run.stdin.flush()
+        fleet.api.wait_for(lambda request: request.prompt == "hold", timeout=45)
+        fleet.run("daemon", "stop")
+        assert b"line 2 and on were not run" in run.communicate()[1]
+    assert fleet.run("daemon", "status") == "daemon not running"
+    closed = subprocess.run("sub-claude map <&-", shell=True, env=fleet.env, capture_output=True, timeout=45)
+    assert (closed.returncode, b"pipe them in" in closed.stderr) == (2, True)
+
+
+@pytest.mark.fake_only
+def test_a_name_means_this_projects_job_before_a_newer_one_elsewhere(fleet):
+    (other := fleet.root / "other").mkdir()
+    here, there = (fleet.run("start", "x", "--name", "parser", cwd=cwd) for cwd in (fleet.project, other))
+    assert [fleet.json("status", "parser", cwd=cwd)[0]["id"] for cwd in (fleet.project, other)] == [here, there]
+    assert "unknown option --name" in fleet.cli("followup", here, "x", "--name", "renamed").stderr

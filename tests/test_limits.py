@@ -69,7 +69,7 @@ def test_an_option_past_its_limit_makes_no_job_and_no_pool(fleet, arguments, cau
 
 
 def test_the_daemon_refuses_a_prompt_that_a_client_let_through(fleet):
-    with fleet.client() as client, pytest.raises(SubClaudeError, match="at most 8 MiB"):
+    with fleet.client() as client, pytest.raises(SubClaudeError, match="limit of 8 MiB"):
         client.start("é" * (4 * 2**20 + 1))
 
 

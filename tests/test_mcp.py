@@ -235,3 +235,30 @@ def test_tasks_run_on_other_hosts_and_one_that_is_down_is_only_noted(fleet, conn
     assert len(mcp("list_worker_tasks")["conversations"]) == 2
     assert mcp("reset_worker_session", host="far") == {"set_aside": [job_of(held)]}
     assert not fleet.api.requests
+
+
+@pytest.mark.fake_only
+def test_a_conversation_ends_with_the_pool_defaults_that_it_began_under(fleet, connect):
+    fleet.scenario(rules(bash("^act", "python3 -c 1")))
+    fleet.run("pool", "init", *MAY_RUN)
+    mcp = connect()
+    assert mcp.run("act")["status"] == "completed"
+    fleet.run("pool", "init", "--allowed-tools", "Read")
+    assert mcp.run("act")["status"] == "blocked"
+
+
+@pytest.mark.fake_only
+def test_auto_keeps_to_the_pools_profiles_and_the_plan_agrees(fleet, connect):
+    fleet.add_profiles("mine", "a", "b")
+    fleet.run("profile", "main", "mine")
+    fleet.run("fleet", "set", "workers", "b")
+    fleet.run("pool", "init", "--profile", "mine,a")
+    mcp = connect()
+
+    def planned():
+        return mcp("plan_worker_tasks", tasks=[{"name": "t"}])["result"][0]
+
+    assert (planned()["worker"], mcp.run("one")["worker"]) == ("a", "a")
+    fleet.run("pool", "init", "--profile", "mine")
+    assert ("never spends" in planned()["why"], planned()["can_run"]) == (True, False)
+    assert "never spends" in mcp.refusal("delegate_task_to_worker", task="two")

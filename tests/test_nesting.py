@@ -99,3 +99,12 @@ def test_a_worker_cannot_steer_its_reviewer(fleet):
     fleet.add_profiles("a", "b", "main")
     job = finished_job(fleet, "task", "--profile", "a", "--review", "b", "--allowed-tools", "Bash")
     assert "a worker cannot" in follow_up(fleet, job, f"steer {fleet.job(job)['review']['job']}")
+
+
+@pytest.mark.fake_only
+def test_stopping_a_tree_reaches_the_children_of_a_job_that_has_ended(fleet):
+    fleet.scenario(rules(HELD, bash("^parent", "sub-claude start hold")))
+    [parent] = fleet.json("start", "parent", "--block", "--allowed-tools", "Bash")
+    fleet.run("stop", parent["id"], "--tree")
+    assert fleet.json("list", "--all")[1]["state"] == "stopped"
+    assert fleet.cli("stop", parent["id"], "--tree").returncode == 4

@@ -54,6 +54,7 @@ def test_bad_input_names_its_cause_and_changes_nothing(fleet):
         "profile add a": "already",
         "profile add A": "only in case",
         "profile add ../up": "no profile name",
+        "profile add auto": "lets the fleet choose",
         "profile add stray": "we did not make it",
         "profile add b --config-dir missing": "not a directory",
         "profile add b --api": "--base-url",

@@ -1,5 +1,7 @@
 """Crashes and faults lose no job, repeat no prompt, and leave nothing behind."""
 
+import contextlib
+import json
 import os
 import shutil
 import signal
@@ -7,6 +9,7 @@ import socket
 import sqlite3
 import subprocess
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -25,6 +28,18 @@ from helpers import (
     slots,
     start_held,
 )
+
+
+@contextlib.contextmanager
+def stand_in_daemon(fleet):
+    """A listening socket where clients look for their daemon."""
+    (link := fleet.home / ".sub-claude" / "state" / "socket").parent.mkdir(parents=True)
+    with socket.socket(socket.AF_UNIX) as listener, tempfile.TemporaryDirectory(dir="/tmp") as short:
+        listener.bind(f"{short}/socket")
+        listener.listen()
+        listener.settimeout(45)
+        link.symlink_to(f"{short}/socket")
+        yield listener
 
 
 def test_after_a_crash_of_the_daemon_every_job_is_accounted_for(fleet):
@@ -68,26 +83,18 @@ def test_a_waiting_client_outlives_a_crash_but_not_a_stop(fleet):
 
 
 @pytest.mark.fake_only
-@pytest.mark.parametrize(("deaths", "outcome"), [(12, "daemon running"), (20, "ended before it had answered")])
+@pytest.mark.parametrize(("deaths", "outcome"), [(12, "You said: hi"), (20, "ended before it had answered")])
 def test_a_client_asks_again_of_daemons_that_die_in_a_row_but_not_for_ever(fleet, deaths, outcome):
-    fleet.run("list")
-    link = fleet.home / ".sub-claude" / "state" / "socket"
-    living = os.readlink(link)
-    with socket.socket(socket.AF_UNIX) as dying, tempfile.TemporaryDirectory(dir="/tmp") as short:
-        dying.bind(f"{short}/socket")
-        dying.listen()
-        dying.settimeout(45)
-        link.unlink()
-        link.symlink_to(f"{short}/socket")
-        command = [fleet.executable, "daemon", "status"]
-        with subprocess.Popen(command, env=fleet.env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as client:
-            for left in reversed(range(deaths)):
-                with dying.accept()[0] as connection:
-                    connection.recv(1)
-                    if not left:
-                        link.unlink()
-                        link.symlink_to(living)
-            assert outcome in client.communicate()[0].decode()
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    with stand_in_daemon(fleet) as listener:
+        client = subprocess.Popen(
+            [fleet.executable, "start", "hi", "--block", "--no-stdin"], cwd=fleet.project, env=fleet.env, **pipes
+        )
+        for _ in range(deaths - 1):
+            listener.accept()[0].close()
+        last = listener.accept()[0]
+    last.close()
+    assert outcome in client.communicate()[0].decode()
 
 
 @pytest.mark.fake_only
@@ -282,3 +289,18 @@ def test_one_directorys_oddities_do_not_harm_other_jobs(fleet):
         assert (done.returncode, "UTF-8" in done.stderr) == (2, True)
     fleet.api.open_gate("hold")
     assert answer(fleet, job) == "released: hold"
+
+
+@pytest.mark.fake_only
+def test_a_wait_that_is_asked_again_keeps_its_deadline_and_repeats_no_text(fleet):
+    def serve(listener, asked):
+        for reply in ('{"item": "one\\n"}', '{"item": "one\\ntwo\\n"}\n{"result": {"response": null}}'):
+            with listener.accept()[0] as connection, connection.makefile("rw") as daemon:
+                asked.append(json.loads(daemon.readline())["fields"]["timeout"])
+                print(reply, file=daemon)
+
+    asked, shown = [], []
+    with stand_in_daemon(fleet) as listener, ThreadPoolExecutor() as threads, fleet.client() as client:
+        threads.submit(serve, listener, asked)
+        client.wait("job", timeout=60, follow=True, on_item=shown.append)
+    assert (shown, asked[0], asked[1] < 60) == (["one\n", "two\n"], 60, True)

@@ -154,3 +154,13 @@ def test_variables_given_with_env_are_kept_only_as_long_as_their_job(fleet):
     assert kept() == 1
     fleet.run("clean", jobs[1])
     assert kept() == 0
+
+
+@pytest.mark.fake_only
+def test_a_variable_that_is_replaced_leaves_the_disk(fleet):
+    for value in ("pools-old", "pools-new"):
+        fleet.run("pool", "init", "--size", "1", "--env", f"A={value}")
+    job = finished_job(fleet, "x", "--env", "B=jobs-old")
+    fleet.run("followup", job, "x", "--block", "--env", "B=jobs-new")
+    kept = "".join(path.read_text() for path in fleet.home.glob(".sub-claude/state/env/*"))
+    assert ("-old" in kept, "pools-new" in kept, "jobs-new" in kept) == (False, True, True)

@@ -241,3 +241,21 @@ def test_a_task_overrides_defaults_but_adds_to_their_tags_and_variables(tmp_path
     [task] = read_tasks(str(tmp_path / "t.toml"))
     assert task.options == {"worktree": True, "model": "n", "tags": ("private", "ui"), "env": {"A": "1", "B": "2"}}
     assert task.host == "big"
+
+
+@fake_only
+def test_a_run_from_another_directory_neither_repeats_a_task_nor_claims_its_result(fleet):
+    make_repository(fleet)
+    (below := fleet.project / "below").mkdir()
+    results(fleet, path := task_file(fleet, {"prompt": "lint"}))
+    done = fleet.cli("fleet", "run", path, cwd=below)
+    assert (done.returncode, f"started in {fleet.project}," in done.stderr, prompts_seen(fleet)) == (2, True, ["lint"])
+    assert fleet.json("fleet", "run", path, "--label", "below", cwd=below)[0]["cwd"] == str(below)
+
+
+@fake_only
+def test_a_task_that_never_ran_is_tried_again_with_its_keys_as_they_are_now(fleet):
+    fleet.run("profile", "add", "a", "--api", "--base-url", fleet.api.url, "--key-command", "false")
+    results(fleet, task_file(fleet, {"name": "t", "prompt": "hi", "profiles": ["a"]}), status=1)
+    again = results(fleet, task_file(fleet, {"name": "t", "prompt": "hi", "check": "false"}), status=1)["t"]
+    assert (again["name"], again["profile"], again["error"]["code"]) == ("t", None, "check_failed")

@@ -321,3 +321,29 @@ def test_a_directory_rule_follows_the_job_into_its_worktree(fleet):
     assert run_job(fleet, "hello", "--worktree", cwd=fleet.project / "secret")["profile"] == "b"
     refused = fleet.cli("start", "--review", "a", "hello", cwd=fleet.project / "secret")
     assert refused.returncode == 2 and "is bound to b" in refused.stderr
+
+
+@pytest.mark.fake_only
+def test_a_file_that_only_uncommitted_rules_ignore_stays_out_of_the_worktree(fleet):
+    make_repository(fleet)
+    files = {
+        ".gitignore": ".env\nsecret\n",
+        ".worktreeinclude": ".env\nsecret\ncache/\n",
+        ".env": "",
+        "secret": "canary",
+    }
+    (fleet.project / "cache").mkdir()
+    for name, text in (files | {"cache/.gitignore": "*\n", "cache/kept": ""}).items():
+        (fleet.project / name).write_text(text)
+    job, path = in_worktree(fleet)
+    assert [(path / name).exists() for name in (".env", "cache/kept", "secret")] == [True, True, False]
+    assert (fleet.run("diff", job), "secret not copied" in fleet.job(job)["notes"][0]) == ("", True)
+
+
+@pytest.mark.fake_only
+def test_the_diff_of_text_that_is_not_utf_8_can_be_applied(fleet):
+    make_repository(fleet)
+    job, path = in_worktree(fleet)
+    (path / "menu").write_bytes("café\n".encode("latin-1"))
+    subprocess.run(f"sub-claude diff {job} | git apply", shell=True, cwd=fleet.project, env=fleet.env, check=True)
+    assert (fleet.project / "menu").read_bytes() == (path / "menu").read_bytes()

@@ -7,6 +7,7 @@ import time
 
 from sub_claude import local, paths, wire
 from sub_claude.errors import SubClaudeError
+from sub_claude.resuming import Resumption
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -27,6 +28,7 @@ REPEATABLE |= {"report", "diff", "plan"}
 _ATTEMPTS = 20  # One death can cost two: a dying daemon may still accept a connection.
 _SECONDS_OF_A_SOUND_DAEMON = 2
 
+UNFINISHED = ("queued", "processing", "blocked", "limited")
 LOCAL, AUTO = "local", "auto"  # In place of a host's name.
 
 
@@ -149,13 +151,13 @@ class Client:
         """Makes any request of `sub_claude.protocol`. `on_item` gets what a streaming one sends before its end."""
         if router := self._routing():
             return router.call(operation, on_item, fields)
-        quick_failures = 0
+        resumption, quick_failures = Resumption(operation, fields, on_item, self.on_note), 0
         while quick_failures < _ATTEMPTS:
             sent, began = False, time.monotonic()
             try:
-                connection = self._send(operation, fields)
+                connection = self._send(operation, resumption.fields)
                 sent = True
-                return self._read_reply(connection, on_item)
+                return resumption.finish(self._read_reply(connection, resumption.item))
             except ConnectionError:
                 self.close()
                 self._refuse_if_abandoned()
@@ -168,6 +170,7 @@ class Client:
                 self.on_note(error.message)
             # A long wait may outlive many daemons. Only those that end at once are a sign that none will answer.
             quick_failures = 1 if time.monotonic() - began > _SECONDS_OF_A_SOUND_DAEMON else quick_failures + 1
+            resumption.restart()
         raise SubClaudeError("daemon_died", "the daemon ended before it had answered; see `sub-claude logs`")
 
     def begin(self, operation: str, **fields: Any) -> wire.Connection:
@@ -236,6 +239,11 @@ class Client:
             elif on_item:
                 on_item(frame["item"])
         return frame["result"]
+
+
+def state_of(job: Job) -> str:
+    """With `finished` for both `finished(idle)` and `finished(offloaded)`."""
+    return str(job["state"].partition("(")[0])
 
 
 def compose(typed: str, data: str = "", slash: bool = False) -> dict[str, Any]:

@@ -49,6 +49,7 @@ class Start(Message, kw_only=True):
 class Followup(Start, kw_only=True):
     job: str
     queue: bool = False
+    anew: bool = False  # The options replace the job's, as on `start`, and do not add to them.
 
 
 class Delegate(Start, kw_only=True):
@@ -196,6 +197,7 @@ class Retire(AboutJob, kw_only=True):
 class Plan(Message, kw_only=True):
     jobs: list[Options]
     keys: list[str] = []  # The key that each would be started with, to learn which have been already.
+    delegated: bool = False  # As `Delegate` would start them, and not `Start`.
 
 
 class PoolInit(Message, kw_only=True):

@@ -127,5 +127,5 @@ def _prompt(own: _Own, folder: str) -> str:
     if not prompt.strip():
         raise ValueError("it needs a `prompt` or a `prompt-file` with some text")
     if len(prompt.encode()) > limits.PROMPT_BYTES:
-        raise ValueError(f"a prompt may be at most {limits.PROMPT_BYTES // 2**20} MiB")
+        raise ValueError(limits.too_long("its prompt").message)
     return prompt

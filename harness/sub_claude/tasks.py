@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from sub_claude import paths
-from sub_claude.client import AUTO, Client, compose
+from sub_claude.client import AUTO, UNFINISHED, Client, compose, state_of
 from sub_claude.core.job import Failure
 from sub_claude.errors import SubClaudeError
 from sub_claude.fleet.project import project_of
@@ -22,7 +22,6 @@ __all__ = ["Outcome", "Run", "Task", "read_tasks"]
 
 AT_ONCE = 32
 SECONDS_BETWEEN_LOOKS = 0.25
-_UNFINISHED = ("queued", "processing", "blocked", "limited")
 
 
 @dataclass
@@ -39,11 +38,11 @@ class Outcome:
         """Its job's, else `pending`, `skipped` or `error`."""
         if self.error:
             return "skipped" if self.error.code == "skipped" else "error"
-        return str(self.job["state"].partition("(")[0]) if self.job else "pending"
+        return state_of(self.job) if self.job else "pending"
 
     @property
     def has_ended(self) -> bool:
-        return self.state not in ("pending", *_UNFINISHED)
+        return self.state not in ("pending", *UNFINISHED)
 
     @property
     def is_stuck(self) -> bool:
@@ -94,7 +93,7 @@ class Run:
         self._pick_up(tell)
         in_order = [self.outcomes[task.name] for wave in waves(self._tasks) for task in wave]
         while True:
-            running = [outcome for outcome in in_order if outcome.state in _UNFINISHED]
+            running = [outcome for outcome in in_order if outcome.state in UNFINISHED]
             for outcome in in_order:
                 if outcome.state == "pending" and self._advance(outcome, has_room=len(running) < at_once):
                     running += [] if outcome.has_ended else [outcome]
@@ -144,7 +143,14 @@ class Run:
         try:
             client, prompt, key = self._place_of(task) or self._settle(task), compose("", task.prompt), self._key(task)
             if job := outcome.job:
-                outcome.job = client.submit("followup", job=job["id"], prompt=prompt, key=f"{key}:{job['turn']}")
+                outcome.job = client.submit(
+                    "followup",
+                    job=job["id"],
+                    prompt=prompt,
+                    options=task.options,
+                    anew=True,
+                    key=f"{key}:{job['turn']}",
+                )
             else:
                 outcome.job = client.submit("start", prompt=prompt, options=task.options, key=key)
             self._look_at(outcome, 0)
@@ -164,6 +170,8 @@ class Run:
         try:
             outcome.job = now = client.wait(before["id"], timeout=timeout)
             self._outages.pop(client, None)
+            if before["state"] != "pending" and now["error"] and now["error"]["code"] == "daemon_stopped":
+                raise SubClaudeError("daemon_stopped", "the daemon was stopped; run the file again to go on")
         except SubClaudeError as error:
             is_away = error.code == "timeout" and "request" in before  # Its host is out of reach, and its job goes on.
             if is_away and time.monotonic() - away_since < SECONDS_OF_OUTAGE_FOR_A_WAIT:

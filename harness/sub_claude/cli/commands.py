@@ -51,7 +51,7 @@ _PROMPTING = (
     Option("--file PATH", "read the prompt, or the rest of it, from a file"),
     Option("--no-stdin", "leave stdin alone, as a `while read` loop needs"),
     Option("--slash", "send a slash command or skill, and not text"),
-    *JOB_OPTIONS,
+    *JOB_OPTIONS[1:],
 )
 _REQUEST = Option("--request ID", "only if this is still the request")
 _LABEL = Option("--label TEXT", "names the run: under a new label, every task runs again")
@@ -73,7 +73,7 @@ _PROFILE_OPTIONS = (
 )
 
 _COMMANDS = (
-    Command("start", "[PROMPT...]", "start a job and print its id", "jobs:start", *_PROMPTING),
+    Command("start", "[PROMPT...]", "start a job and print its id", "jobs:start", JOB_OPTIONS[0], *_PROMPTING),
     Command(
         "followup",
         "JOB [PROMPT...]",

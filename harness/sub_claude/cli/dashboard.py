@@ -9,7 +9,7 @@ from rich.text import Text
 
 from sub_claude.cli.output import one_line
 from sub_claude.cli.profile_table import age, remarks_on, when
-from sub_claude.client import LOCAL
+from sub_claude.client import LOCAL, state_of
 
 Overview = dict[str, Any]
 Job = dict[str, Any]
@@ -66,7 +66,7 @@ def _of_host(overview: Overview, is_alone: bool) -> Iterator[Line]:
         return
 
     def job_line(job: Job, *before: Text, detail: str = "") -> Line:
-        state = job["state"].partition("(")[0]
+        state = state_of(job)
         cells = (
             plain(job["id"]),
             plain(state, _STYLES.get(state, "dim"), 10),

@@ -5,11 +5,11 @@ import textwrap
 import msgspec
 import trio
 
+from sub_claude import diagnosis
 from sub_claude.cli import output
 from sub_claude.cli.parser import Arguments
 from sub_claude.client import Client
 from sub_claude.errors import EXIT_FAILED
-from sub_claude.fleet import diagnosis
 
 
 def doctor(client: Client, arguments: Arguments) -> int:

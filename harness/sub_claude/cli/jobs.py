@@ -36,7 +36,7 @@ def _check_waiting(arguments: Arguments) -> None:
 
 def _after_submitting(client: Client, arguments: Arguments, job: Job) -> int:
     if not arguments.block and not arguments.follow:
-        output.json_line(job) if arguments.json else output.line(job["id"])
+        output.result(arguments.json, job, job["id"])
         return 0
     output.aside(job["id"])
     if job["pressure"] and not arguments.quiet:

@@ -6,12 +6,13 @@ import contextlib
 import io
 import os
 import queue
+import sys
 import threading
 
 from sub_claude.cli import outcomes, output, prompts
 from sub_claude.client import AUTO
-from sub_claude.core.limits import POOL_SIZE, PROMPT_BYTES
-from sub_claude.errors import EXIT_FAILED, SubClaudeError
+from sub_claude.core.limits import POOL_SIZE, PROMPT_BYTES, too_long
+from sub_claude.errors import EXIT_FAILED, SubClaudeError, explained
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -31,6 +32,12 @@ class _Line:
         self.job_id: str | None = None
         self.outcome: Job | SubClaudeError = SubClaudeError("internal", "sub-claude has a bug")
         self.done = threading.Event()
+
+    @property
+    def error_code(self) -> str | None:
+        if isinstance(self.outcome, SubClaudeError):
+            return self.outcome.code
+        return str(self.outcome["error"]["code"]) if self.outcome["error"] else None
 
 
 class _Mapper:
@@ -58,18 +65,24 @@ class _Mapper:
             return 2 * DEFAULT_POOL_SIZE
 
     def feed(self) -> None:
+        ending: SubClaudeError | None = None
+        try:
+            self._start_lines()
+        except Exception as error:
+            ending = explained(error)
+        self.lines.put(ending)
+
+    def _start_lines(self) -> None:
         # Latin-1 passes bytes through, for each line to be decoded alone, while any kind of line end is understood.
         stdin = io.TextIOWrapper(io.FileIO(0, closefd=False), encoding="latin-1")
         for number, data in enumerate(iter(lambda: stdin.readline(PROMPT_BYTES + 1).encode("latin-1"), b""), 1):
             if len(data) > PROMPT_BYTES:
-                self.lines.put(prompts.too_long(f"line {number}"))
-                return
+                raise too_long(f"line {number}")
             if data.removeprefix(b"\xef\xbb\xbf").strip():
                 self._free.acquire()
                 if self.is_abandoned:
-                    return
+                    raise SubClaudeError("abandoned", f"the daemon was stopped, so line {number} and on were not run")
                 self._start(_Line(number, data.rstrip(b"\n")))
-        self.lines.put(None)
 
     def _start(self, line: _Line) -> None:
         """Here and not in the line's thread, so that jobs are queued in order."""
@@ -97,9 +110,13 @@ class _Mapper:
                     )
                     asked = output.one_line(request["text"])[:200]
                     line.outcome = SubClaudeError("blocked", f"it asked ({request['kind']}): {asked}; {advice}")
+                elif line.outcome["state"] == "limited":  # Or it would spend the next window with nobody to read it.
+                    client.call("stop", job=line.job_id)
+                    line.outcome = SubClaudeError("out_of_quota", f"it is {line.outcome['error']['message']}")
         except SubClaudeError as error:
             line.outcome = error
         finally:
+            self.is_abandoned |= line.error_code == "daemon_stopped"  # The next line would start another.
             client.close()
             self.unfinished.discard(line)
             self.finished += 1
@@ -108,7 +125,7 @@ class _Mapper:
 
 
 def map_lines(client: Client, arguments: Arguments) -> int:
-    if os.isatty(0):
+    if sys.stdin is None or os.isatty(0):
         raise SubClaudeError("usage", "map reads its lines from stdin: pipe them in")
     mapper, failed = _Mapper(client, arguments), False
     threading.Thread(target=mapper.feed, daemon=True).start()

@@ -52,6 +52,15 @@ def json_line(value: object) -> None:
     write_bytes(f"{wire.dumps(value)}\n".encode())
 
 
+def result(as_json: object, value: object, text: str) -> None:
+    json_line(value) if as_json else line(text)
+
+
+def confirm(question: str) -> bool:
+    write_bytes(f"{harmless(question)} [y/N] ".encode(errors="replace"), 2)
+    return os.read(0, 4096).strip().lower() in (b"y", b"yes")
+
+
 def aside(text: str) -> None:
     write_bytes(f"{harmless(text)}\n".encode(errors="replace"), 2)
 

@@ -1,7 +1,5 @@
 """The pool commands."""
 
-from typing import Any
-
 from sub_claude.cli import output, prompts
 from sub_claude.cli.parser import Arguments, converted, positive
 from sub_claude.client import Client
@@ -9,14 +7,10 @@ from sub_claude.errors import SubClaudeError
 from sub_claude.plurals import counted
 
 
-def _say(arguments: Arguments, pool: dict[str, Any], text: str) -> None:
-    output.json_line(pool) if arguments.json else output.line(text)
-
-
 def init(client: Client, arguments: Arguments) -> None:
     settings = arguments.given("size", "idle_timeout", "ttl", "pressure_threshold")
     pool = client.call("pool_init", options=prompts.job_options(arguments), **settings)
-    _say(arguments, pool, f"pool initialized ({pool['size']} slots)")
+    output.result(arguments.json, pool, f"pool initialized ({pool['size']} slots)")
     if len(pool["slots"]) < pool["size"]:
         output.note(f"{len(pool['slots'])} are running; the rest start when quota and max-processes allow")
 
@@ -26,7 +20,7 @@ def resize(client: Client, arguments: Arguments) -> None:
     before = client.call("pool_status")["size"]
     pool = client.call("pool_resize", size=size)
     change = "resized to" if size > before else "shrinking to" if size < before else "already at"
-    _say(arguments, pool, f"pool {change} {size} slots")
+    output.result(arguments.json, pool, f"pool {change} {size} slots")
 
 
 def status(client: Client, arguments: Arguments) -> None:
@@ -41,7 +35,7 @@ def status(client: Client, arguments: Arguments) -> None:
     )
     lines += [f"  {job['id']}  {output.one_line(job['prompt'])}" for job in pool["queue"]]
     pins = [f"  {slot['job']['id']}  {slot['pinned_for']}s left" for slot in pool["slots"] if slot["pinned_for"]]
-    _say(arguments, pool, "\n".join([*lines, f"Pins: {len(pins)} active", *pins]))
+    output.result(arguments.json, pool, "\n".join([*lines, f"Pins: {len(pins)} active", *pins]))
 
 
 def list_pools(client: Client, arguments: Arguments) -> None:
@@ -57,7 +51,7 @@ def list_pools(client: Client, arguments: Arguments) -> None:
 
 
 def stop(client: Client, arguments: Arguments) -> None:
-    _say(arguments, client.call("pool_stop"), "pool stopped")
+    output.result(arguments.json, client.call("pool_stop"), "pool stopped")
 
 
 def destroy(client: Client, arguments: Arguments) -> None:
@@ -65,7 +59,7 @@ def destroy(client: Client, arguments: Arguments) -> None:
         raise SubClaudeError("usage", "name one pool from `sub-claude pool list`, or pass --all")
     pools = client.call("pool_destroy", pool=arguments.pool, all=bool(arguments.all))
     for pool in pools:
-        _say(arguments, pool, f"pool {pool['id']} destroyed")
+        output.result(arguments.json, pool, f"pool {pool['id']} destroyed")
     if arguments.all and not arguments.json:
         output.line(f"{counted(len(pools), 'pool')} destroyed")
 
@@ -73,6 +67,6 @@ def destroy(client: Client, arguments: Arguments) -> None:
 def collect(client: Client, arguments: Arguments) -> None:
     pools = client.call("pool_gc")
     for pool in pools:
-        _say(arguments, pool, f"gc: {pool['id']} {pool['project']} ({counted(pool['jobs'], 'job')})")
+        output.result(arguments.json, pool, f"gc: {pool['id']} {pool['project']} ({counted(pool['jobs'], 'job')})")
     if not arguments.json:
         output.line(f"{counted(len(pools), 'pool')} removed" if pools else "no stale pools found")

@@ -21,10 +21,6 @@ _MOST_KEY_INPUT = 65536
 _CLEAN_UP = 'read -r _; while kill -0 "$1"; do sleep 0.2; done; rm -rf "$2"'
 
 
-def _say(arguments: Arguments, result: object, text: str) -> None:
-    output.json_line(result) if arguments.json else output.line(text)
-
-
 def _given_fields(arguments: Arguments) -> dict[str, Any]:
     if sum(map(bool, (arguments.key_stdin, arguments.key_env, arguments.key_command))) > 1:
         raise SubClaudeError("usage", "give only one of --key-stdin, --key-env and --key-command")
@@ -63,7 +59,7 @@ def add(client: Client, arguments: Arguments) -> None:
             )
         key = _read_key(f"API key for {name}: ")
     added = client.call("profile_add", name=name, profile=profile, key=key)
-    _say(arguments, added, f"profile {name} added")
+    output.result(arguments.json, added, f"profile {name} added")
     if added["kind"] == "subscription" and not added["email"]:
         output.note(f"sign in with `sub-claude profile login {name}`")
 
@@ -74,7 +70,7 @@ def change(client: Client, arguments: Arguments) -> None:
         raise SubClaudeError("usage", "nothing to change; see `sub-claude profile set --help`")
     key = _read_key(f"API key for {name}: ") if arguments.key_stdin else None
     changed = client.call("profile_set", name=name, profile=profile, unset=arguments.unset or [], key=key)
-    _say(arguments, changed, f"profile {name} changed")
+    output.result(arguments.json, changed, f"profile {name} changed")
 
 
 def remove(client: Client, arguments: Arguments) -> None:
@@ -86,10 +82,9 @@ def remove(client: Client, arguments: Arguments) -> None:
             effect = f"this deletes {plan['config_dir']}, with its sign-in and conversations"
         if not os.isatty(0):
             raise SubClaudeError("refused", f"pass --yes to remove profile {name}; {effect}")
-        output.write_bytes(output.harmless(f"Remove profile {name} ({effect})? [y/N] ").encode(), 2)
-        if sys.stdin.buffer.readline().strip().lower() not in (b"y", b"yes"):
+        if not output.confirm(f"Remove profile {name} ({effect})?"):
             raise SubClaudeError("refused", f"profile {name} was kept")
-    _say(arguments, client.call("profile_remove", name=name), f"profile {name} removed")
+    output.result(arguments.json, client.call("profile_remove", name=name), f"profile {name} removed")
 
 
 def main(client: Client, arguments: Arguments) -> None:
@@ -99,13 +94,13 @@ def main(client: Client, arguments: Arguments) -> None:
         name = client.call("fleet_show")["main"]
     else:
         name = client.call("fleet_set", settings={"main": arguments.name})["main"]
-    _say(arguments, {"main": name}, f"the main profile is {name}" if name else "there is no main profile")
+    output.result(arguments.json, {"main": name}, f"the main profile is {name}" if name else "there is no main profile")
 
 
 def import_profiles(client: Client, arguments: Arguments) -> None:
     imported = client.call("profile_import")
     for profile in imported:
-        _say(arguments, profile, f"profile {profile['name']} imported")
+        output.result(arguments.json, profile, f"profile {profile['name']} imported")
     if not imported:
         output.note("found nothing new in ~/.clausona/ or ~/.claude-<name>")
 
@@ -120,7 +115,9 @@ def login(client: Client, arguments: Arguments) -> None:
     profile = client.call(
         "profile_login", name=name, account_before=None if profile["key"] else _sign_in(client, arguments)
     )
-    _say(arguments, profile, f"profile {name} is ready" + (f" ({profile['email']})" if profile["email"] else ""))
+    output.result(
+        arguments.json, profile, f"profile {name} is ready" + (f" ({profile['email']})" if profile["email"] else "")
+    )
 
 
 def _sign_in(client: Client, arguments: Arguments) -> object:

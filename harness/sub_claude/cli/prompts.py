@@ -7,7 +7,7 @@ import stat
 
 from sub_claude.cli import output
 from sub_claude.cli.commands import JOB_OPTIONS
-from sub_claude.core.limits import PROMPT_BYTES
+from sub_claude.core.limits import PROMPT_BYTES, too_long
 from sub_claude.errors import SubClaudeError
 
 TYPE_CHECKING = False
@@ -61,10 +61,6 @@ def decode(data: bytes, source: str) -> str:
     if "\0" in text:
         raise SubClaudeError("usage", f"{source} has NUL bytes, so it is not UTF-8 text")
     return text
-
-
-def too_long(source: str) -> SubClaudeError:
-    return SubClaudeError("limit", f"{source} is over the {PROMPT_BYTES // 2**20} MiB that a prompt may be")
 
 
 def _read_text(descriptor: int, source: str) -> str:

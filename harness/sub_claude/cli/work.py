@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import binascii
 import os
-import sys
 
 from sub_claude.cli import outcomes, output
+from sub_claude.client import state_of
 from sub_claude.errors import SubClaudeError
 
 TYPE_CHECKING = False
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 
 def report(client: Client, arguments: Arguments) -> None:
     job = client.call("report", job=arguments.job)
-    output.json_line(job) if arguments.json else output.line("\n".join(_report_lines(job)))
+    output.result(arguments.json, job, "\n".join(_report_lines(job)))
     if job["request"] and not arguments.json:
         output.aside(outcomes.describe_request(job))
 
@@ -28,7 +29,7 @@ def result_of(job: Job) -> str:
     """The state, in the words that matter to someone who wants the work."""
     if job["state"] == "error":
         return "failed its check" if job["error"]["code"] == "check_failed" else "failed"
-    return str(job["state"].partition("(")[0])
+    return state_of(job)
 
 
 def _report_lines(job: Job) -> Iterator[str]:
@@ -100,7 +101,12 @@ def _changed_file(file: dict[str, Any]) -> str:
 
 def diff(client: Client, arguments: Arguments) -> None:
     change = client.call("diff", job=arguments.job)
-    output.json_line(change) if arguments.json else output.exact(change["diff"])
+    if arguments.json:
+        output.json_line(change)
+    elif change["diff_base64"] and not os.isatty(1):
+        output.write_bytes(binascii.a2b_base64(change["diff_base64"]))
+    else:
+        output.exact(change["diff"])
 
 
 def retire(client: Client, arguments: Arguments) -> None:
@@ -109,15 +115,14 @@ def retire(client: Client, arguments: Arguments) -> None:
         plan = client.call("retire", job=job, dry_run=True)
         job, effect = plan["id"], _effect(plan, "would remove", "would go")
         if arguments.dry_run:
-            output.json_line(plan) if arguments.json else output.line(effect)
+            output.result(arguments.json, plan, effect)
             return
         if not os.isatty(0):
             raise SubClaudeError("refused", f"pass --yes to retire job {job}, which {effect}")
-        output.write_bytes(output.harmless(f"This {effect}\nRetire job {job}? [y/N] ").encode(), 2)
-        if sys.stdin.buffer.readline().strip().lower() not in (b"y", b"yes"):
+        if not output.confirm(f"This {effect}\nRetire job {job}?"):
             raise SubClaudeError("refused", f"the worktree of job {job} was kept")
     retired = client.call("retire", job=job)
-    output.json_line(retired) if arguments.json else output.line(_effect(retired, "removed", "went"))
+    output.result(arguments.json, retired, _effect(retired, "removed", "went"))
 
 
 def _effect(plan: dict[str, Any], removes: str, goes: str) -> str:

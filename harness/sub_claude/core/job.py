@@ -48,7 +48,8 @@ class Options(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, for
 
     def over(self, defaults: "Options") -> "Options":
         chosen = {field: getattr(self, field) for field in msgspec.to_builtins(self)}
-        return msgspec.structs.replace(defaults, **chosen | {"env": defaults.env | self.env})
+        tags = tuple(dict.fromkeys(defaults.tags + self.tags))  # A tag can bind a job to profiles, so none is dropped.
+        return msgspec.structs.replace(defaults, **chosen | {"env": defaults.env | self.env, "tags": tags})
 
 
 class Prompt(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -60,6 +61,9 @@ class Prompt(msgspec.Struct, frozen=True, omit_defaults=True):
 class Failure(msgspec.Struct, frozen=True):
     code: str
     message: str
+
+
+STOPPED_WITH_DAEMON = Failure("daemon_stopped", "it was stopped with the daemon")
 
 
 class Question(msgspec.Struct, frozen=True):

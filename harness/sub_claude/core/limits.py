@@ -1,5 +1,7 @@
 """Each limit on input, set above real use. docs/cli.md lists them."""
 
+from sub_claude.errors import SubClaudeError
+
 PROMPT_BYTES = 8 * 2**20
 FRAME_BYTES = 64 * 2**20  # Room for the largest prompt after JSON has escaped it.
 QUEUED_JOBS = 50_000
@@ -13,3 +15,9 @@ CHECK_RETRIES = 20
 DIFF_BYTES = 32 * 2**20
 TASKS = 1000  # In one file or plan.
 OPTION_BYTES = 100_000  # Linux takes 128 KiB in one argument.
+
+
+def too_long(source: str) -> SubClaudeError:
+    return SubClaudeError(
+        "limit", f"{source} is over the limit of {PROMPT_BYTES // 2**20} MiB; name a file in the prompt instead"
+    )

@@ -40,9 +40,10 @@ def child_options(parent: Options, asked: Options) -> Options:
         tools=parent.tools,
         claude_args=parent.claude_args,
         profiles=parent.profiles,
+        tags=parent.tags,
         env=parent.env,
     )
-    return msgspec.structs.replace(asked.over(inherited), tags=tuple(dict.fromkeys(parent.tags + asked.tags)))
+    return asked.over(inherited)
 
 
 def _tool_names(tools: str | None) -> set[str]:

@@ -24,6 +24,7 @@ class Baseline(msgspec.Struct, frozen=True, kw_only=True):
     commit: str | None = None
     branch: str | None = None  # The caller's, into which the work is likely to be merged.
     filters: list[str] = []  # A digest of each content filter that the repository had.
+    is_late: bool = False  # A followup asked for it, so it already has the work of earlier turns.
 
 
 class Worktree(msgspec.Struct, frozen=True, kw_only=True):

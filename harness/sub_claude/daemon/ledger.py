@@ -44,11 +44,13 @@ class Ledger:
     def get(self, job_id: str) -> Job | None:
         return self._known.get(job_id) or next(iter(self.where("id = ?", job_id)), None)
 
-    def resolve(self, reference: str, caller: str) -> Job:
-        """By id, by name (the caller's newest, else anyone's newest), or by the unique start of an id."""
+    def resolve(self, reference: str, caller: str, pool: str) -> Job:
+        """By id, by name (this project's before others', then the caller's, then the newest), or by an id's start."""
         if job := self.get(reference):
             return job
-        if named := self.where("name = ? ORDER BY caller = ? DESC, seq DESC LIMIT 1", reference, caller):
+        if named := self.where(
+            "name = ? ORDER BY pool = ? DESC, caller = ? DESC, seq DESC LIMIT 1", reference, pool, caller
+        ):
             return named[0]
         is_prefix = re.fullmatch("[0-9a-f]{1,7}", reference)
         matches = self.where("id >= ? AND id < ? LIMIT 2", reference, reference + "g") if is_prefix else []

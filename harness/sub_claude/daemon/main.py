@@ -16,7 +16,7 @@ from collections.abc import AsyncIterator, Iterator
 import trio
 
 from sub_claude import paths, wire
-from sub_claude.core.job import Failure
+from sub_claude.core.job import STOPPED_WITH_DAEMON
 from sub_claude.daemon.server import Server
 from sub_claude.daemon.state import Daemon
 from sub_claude.errors import SubClaudeError, first_cause
@@ -149,7 +149,7 @@ async def _wind_down(daemon: Daemon, server: Server) -> None:
         job = slot.job
         slot.close("the daemon stops")
         if job and not job.ended and job.sent:
-            daemon.pools.end_turn(job, "stopped", error=Failure("stopped", "it was stopped with the daemon"))
+            daemon.pools.end_turn(job, "stopped", error=STOPPED_WITH_DAEMON)
         elif job and not job.ended:
             daemon.ledger.change(job, "queued")
     await daemon.pools.changed.until(lambda: not daemon.pools.slots)

@@ -39,7 +39,9 @@ async def review(daemon: Daemon, job: Job, profile: str, env: dict[str, str]) ->
     try:
         change = "It is not known: this is no git repository. Read the files."
         if found := await daemon.worktrees.inspect(job, env):
-            commit, (change, is_cut) = found.head, await found.diff(found.baseline.commit, DIFF_BYTES)
+            commit, (patch, is_cut) = found.head, await found.diff(found.baseline.commit, DIFF_BYTES)
+            change = "[What was committed for the first tasks is left out. Read the files.]\n" * found.baseline.is_late
+            change += patch.decode(errors="replace")
             change += "\n[The rest is left out. Read the files.]" if is_cut else ""
         if job.has_ended_turn(turn):
             return

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import trio
 
 from sub_claude.changes import Signal
-from sub_claude.claude import accounts, executable
+from sub_claude.claude import executable
 from sub_claude.claude.environment import SLOT_TOKEN
 from sub_claude.claude.hooks import Hook, StatusLine
 from sub_claude.claude.launch import SlotFiles
@@ -28,8 +28,7 @@ from sub_claude.daemon.conversation import MUTE, clear_conversation, load_conver
 from sub_claude.daemon.turns import TurnRunner
 from sub_claude.daemon.viewers import Viewers
 from sub_claude.errors import SubClaudeError, explained
-from sub_claude.files import write_private
-from sub_claude.fleet import config_dirs, keys
+from sub_claude.fleet import launching
 from sub_claude.terminal import processes
 
 if TYPE_CHECKING:
@@ -87,6 +86,8 @@ class Slot:
             self.state.phase, self.state.last_used = "idle", time.time()
 
     async def type_by_hand(self, typed: bytes) -> None:
+        if self.daemon.verifier.is_judging(self):  # A turn now would change the work behind the verdict's back.
+            raise SubClaudeError("refused", "its work is being checked or reviewed; type when that has ended")
         self.on_leak("keys typed by hand")
         async with self.tui.keyboard:
             self.was_typed_into = self.tui.has_had_typist = True
@@ -119,19 +120,16 @@ class Slot:
             self.daemon.pools.dispatch()
 
     async def _prepare(self) -> tuple[dict[str, str], dict[str, Any]]:
-        launch, home = self.launch, self.daemon.home
+        launch, home, folder = self.launch, self.daemon.home, self._files.folder
         await executable.check_version(launch.executable, launch.env)
-        os.makedirs(self._files.folder, mode=0o700)
+        os.makedirs(folder, mode=0o700)
         settings: dict[str, Any] = {}
-        if profile := launch.profile:
-            key_file = self._files["key"] if profile.base_url else None
-            if key_file:
-                self._lacks_key = True
-                write_private(key_file, await keys.resolve_key(launch.profile_name, profile, home, launch.caller_env))
-                self._lacks_key = False
-            await trio.to_thread.run_sync(config_dirs.prepare, profile, home, launch.caller_env, launch.cwd)
-            settings = config_dirs.mcp_choices(self.daemon.pools.config(), launch.caller_env, launch.cwd)
-            settings |= accounts.profile_settings(profile, key_file)
+        if launch.profile:
+            self._lacks_key = True
+            key_file = await launching.write_key(launch.profile_name, launch.profile, home, launch.caller_env, folder)
+            self._lacks_key = False
+            config = self.daemon.pools.config()
+            settings = await launching.prepare(launch.profile, config, home, launch.caller_env, launch.cwd, key_file)
         return launch.env | {"SUB_CLAUDE": "1", "SUB_CLAUDE_SLOT": str(self.number), SLOT_TOKEN: self.token}, settings
 
     async def _serve(self) -> None:

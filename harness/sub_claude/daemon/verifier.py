@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from sub_claude.claude.accounts import SECRET_VARIABLES
 from sub_claude.claude.environment import SLOT_TOKEN
 from sub_claude.core import work
-from sub_claude.core.job import Failure, Job, Prompt
+from sub_claude.core.job import STOPPED_WITH_DAEMON, Failure, Job, Prompt
 from sub_claude.daemon import reviews
 from sub_claude.errors import SubClaudeError, explained
 from sub_claude.fleet import checks, git, worktrees
@@ -26,6 +26,13 @@ class Verifier:
     def __init__(self, daemon: Daemon) -> None:
         self._daemon = daemon
         self._concluding: dict[str, tuple[Job, int]] = {}
+
+    def is_judging(self, slot: Slot) -> bool:
+        """Whether its job has answered, and waits for its check or review."""
+        tracker = slot.runner and slot.runner.tracker
+        if slot.job is None or slot.job.state != "processing":
+            return False
+        return slot.job.id in self._concluding or bool(slot.job.options.check and tracker and tracker.ending)
 
     async def verify(self, slot: Slot, runner: TurnRunner, answer: str) -> None:
         """The job keeps its slot through the check, so the pool's size bounds checks too, and frees it for a review."""
@@ -57,7 +64,7 @@ class Verifier:
     def wind_down(self) -> None:
         for job, turn in list(self._concluding.values()):
             if not job.has_ended_turn(turn):
-                self._daemon.pools.end_turn(job, "stopped", error=Failure("stopped", "it was stopped with the daemon"))
+                self._daemon.pools.end_turn(job, "stopped", error=STOPPED_WITH_DAEMON)
         reviews.abandon_all(self._daemon)
 
     def _keep_claim(self, job: Job, answer: str | None) -> None:

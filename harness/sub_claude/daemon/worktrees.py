@@ -68,6 +68,9 @@ class Worktrees:
             try:
                 job.origin = job.cwd
                 job.baseline, job.cwd = await worktrees.create(source, job.worktree, job.origin, env)
+                if left_out := await worktrees.include_ignored(source.top, job.worktree.path, env):
+                    why = "only uncommitted rules ignore them, so the worker could commit them; commit your .gitignore"
+                    job.notes = [f"{worktrees.some_of(left_out)} not copied into the worktree: {why}"]
                 yield
             finally:
                 await self._settle(job.id, source, job.worktree, env)
@@ -85,7 +88,8 @@ class Worktrees:
 
     async def inspect(self, job: Job, env: dict[str, str]) -> Checkout | None:
         """None outside git."""
-        baseline, worktree = job.baseline or await checkout.locate(job.cwd, env), job.worktree
+        baseline = job.baseline or await checkout.baseline_in_hindsight(job.cwd, env, job.created_at)
+        worktree = job.worktree
         if baseline and worktree and (worktree.retired_at is not None or not os.path.lexists(worktree.path)):
             return await Checkout.remains(baseline, env, worktree.branch, worktree.retired_at)
         return await Checkout.open(baseline, env) if baseline else None

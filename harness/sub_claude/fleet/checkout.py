@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import trio
+from msgspec.structs import replace
 
 from sub_claude.core.work import Baseline
 from sub_claude.errors import SubClaudeError
@@ -33,14 +34,19 @@ async def take_baseline(directory: str, env: Mapping[str, str]) -> Baseline | No
     if (found := await locate(directory, env)) is None:
         return None
     git = Git.at(found.top, env)
-    return Baseline(
-        top=found.top,
-        git_dir=found.git_dir,
-        common_dir=found.common_dir,
-        commit=await git.commit_of("HEAD"),
-        branch=await git.branch(),
-        filters=list(await _own_filters(git)),
-    )
+    filters = list(await _own_filters(git))
+    return replace(found, commit=await git.commit_of("HEAD"), branch=await git.branch(), filters=filters)
+
+
+async def baseline_in_hindsight(directory: str, env: Mapping[str, str], since: float) -> Baseline | None:
+    """For a job that has none. Its filters are the user's own if no file that could name one has changed since."""
+    if (found := await locate(directory, env)) is None:
+        return None
+    git = Git.at(found.top, env)
+    fields = await git.records("config", "-z", "--show-origin", "--list")
+    files = {os.path.join(found.top, os.fsdecode(origin[5:])) for origin in fields[::2] if origin[:5] == b"file:"}
+    is_unchanged = all(os.stat(file).st_ctime < since for file in files)
+    return replace(found, filters=list(await _own_filters(git))) if is_unchanged else found
 
 
 async def _own_filters(git: Git) -> dict[str, str]:
@@ -110,7 +116,7 @@ class Checkout:
             for added, removed, path in counts
         ]
 
-    async def diff(self, since: str | None, most: int) -> tuple[str, bool]:
+    async def diff(self, since: str | None, most: int) -> tuple[bytes, bool]:
         """The change, committed or not, and whether it was cut after `most` bytes."""
         async with self._comparing(since) as (git, compare):
             binary = [os.fsdecode(path) for added, _, path in await _line_counts(git, compare) if added == b"-"]
@@ -121,7 +127,7 @@ class Checkout:
             if disguised:
                 only = (f":(literal){path}" for path in disguised)
                 text += await git.run(*compare, "--patch", "--text", "--", *only, cut_at=most)
-        return text[:most].decode(errors="replace"), len(text) > most
+        return text[:most], len(text) > most
 
     def _text_files(self, paths: list[str]) -> list[str]:
         def is_text(path: str) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import trio
 
 from sub_claude.core.work import Check
-from sub_claude.fleet.git import end_session
+from sub_claude.fleet.children import end_session
 from sub_claude.terminal import processes
 
 OUTPUT_BYTES = 16_000

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from sub_claude.core.config import Config, Fleet, Profile, Rule
 from sub_claude.core.job import Effort, PermissionMode
+from sub_claude.core.routing import AUTO
 from sub_claude.errors import SubClaudeError
 from sub_claude.toml_files import read_text, slip_in
 from sub_claude.user_files import ParsedFiles, save_private
@@ -150,6 +151,8 @@ def checked_profile(name: str, profile: Profile) -> Profile:
     if not _PROFILE_NAME.fullmatch(name):
         rule = "use up to 64 letters, digits, dots, dashes and underscores, starting with a letter or digit"
         raise Invalid("profiles", f"{name!r} is no profile name: {rule}")
+    if name == AUTO:
+        raise Invalid("profiles", f"{name!r} is no profile name: `--profile {AUTO}` lets the fleet choose")
     key = f"profiles.{name}"
     for field in msgspec.structs.fields(profile):
         value = getattr(profile, field.name)

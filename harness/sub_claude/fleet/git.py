@@ -1,8 +1,6 @@
 """Running git: off the daemon's loop, with no prompt, no hook, and no say for the repository in what it reports."""
 
-import contextlib
 import os
-import signal
 import subprocess
 import tempfile
 from collections.abc import Collection, Mapping
@@ -11,6 +9,7 @@ from typing import Self
 import trio
 
 from sub_claude.errors import SubClaudeError
+from sub_claude.fleet.children import end_session
 
 TIME_LIMIT = 600
 MOST_OUTPUT = 256 * 2**20
@@ -134,16 +133,3 @@ async def _collect(process: trio.Process, most: int) -> tuple[bytes, int | None]
         return bytes(output), None
     finally:
         await end_session(process)
-
-
-async def end_session(process: trio.Process) -> None:
-    """For one that was started in a session of its own, with a pipe for stdout. SIGTERM lets git drop its locks."""
-    assert process.stdout
-    with trio.CancelScope(shield=True):
-        for number in (signal.SIGTERM, signal.SIGKILL):
-            if process.poll() is None:
-                with contextlib.suppress(OSError):
-                    os.killpg(process.pid, number)
-                with trio.move_on_after(1):
-                    await process.wait()
-        await process.stdout.aclose()

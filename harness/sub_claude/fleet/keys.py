@@ -4,7 +4,6 @@ import contextlib
 import json
 import os
 import re
-import signal
 import subprocess
 import sys
 from collections import defaultdict
@@ -15,6 +14,7 @@ import trio
 
 from sub_claude.core.config import Profile
 from sub_claude.errors import SubClaudeError
+from sub_claude.fleet.children import end_session
 from sub_claude.user_files import save_private
 
 TIME_LIMIT = 30  # Seconds: enough to answer a password manager's or a locked keyring's prompt.
@@ -186,13 +186,8 @@ async def _first_line(argv: list[str], env: Mapping[str, str], stdin: bytes = b"
                 status = await process.wait()
                 nursery.cancel_scope.cancel()
     finally:
-        with trio.CancelScope(shield=True):
-            if process.returncode is None:
-                with contextlib.suppress(ProcessLookupError, PermissionError):
-                    os.killpg(process.pid, signal.SIGKILL)
-                await process.wait()
-            await process.stdin.aclose()
-            await process.stdout.aclose()
+        await end_session(process)
+        await trio.aclose_forcefully(process.stdin)
     return status, output.partition(b"\n")[0].decode("utf-8-sig", "replace")
 
 

@@ -13,7 +13,7 @@ from sub_claude.core.work import BRANCH_PREFIX, Baseline, Worktree
 from sub_claude.errors import SubClaudeError
 from sub_claude.fleet import checkout, landing
 from sub_claude.fleet.checkout import Checkout
-from sub_claude.fleet.git import Git
+from sub_claude.fleet.git import Git, shown
 
 INCLUDE_FILE = ".worktreeinclude"
 _FILES_NAMED = 10
@@ -43,25 +43,43 @@ async def create(source: Baseline, worktree: Worktree, origin: str, env: Mapping
     os.makedirs(folder, mode=0o700, exist_ok=True)
     await trio.Path(folder, ".gitignore").write_text("*\n")  # In case our home is itself in a checkout.
     await git.run("worktree", "add", "--quiet", "--no-track", "-b", worktree.branch, worktree.path, source.commit)
-    if os.path.isfile(os.path.join(source.top, INCLUDE_FILE)):
-        matching = await git.run("ls-files", "-z", "--others", "--ignored", f"--exclude-from={INCLUDE_FILE}")
-        # The "./" keeps a name that starts with a colon from being read as pathspec magic.
-        paths = b"".join(b"./" + path + b"\0" for path in matching.split(b"\0")[:-1])
-        ignored = await git.records("check-ignore", "-z", "--stdin", stdin=paths, fine=(0, 1))
-        await trio.to_thread.run_sync(_copy, source.top, worktree.path, list(map(os.fsdecode, ignored)))
     cwd = os.path.normpath(os.path.join(worktree.path, os.path.relpath(origin, source.top)))
     _make_folder(cwd)  # The commit may have no file in it.
     git_dir = await Git.at(worktree.path, env).line("rev-parse", "--absolute-git-dir")
     return msgspec.structs.replace(source, top=worktree.path, git_dir=git_dir), cwd
 
 
-def _copy(source: str, destination: str, paths: Sequence[str]) -> None:
+async def include_ignored(source: str, worktree: str, env: Mapping[str, str]) -> list[str]:
+    """Copies the ignored files that .worktreeinclude names. Returns those that the worktree would not ignore."""
+    if not os.path.isfile(os.path.join(source, INCLUDE_FILE)):
+        return []
+    listing = ("ls-files", "-z", "--others", "--ignored", f"--exclude-from={INCLUDE_FILE}")
+    matching = list(map(os.fsdecode, await Git.at(source, env).records(*listing)))
+    copied = await trio.to_thread.run_sync(_copy, source, worktree, await _ignored(source, matching, env))
+    # Asked only now, since a folder such as .venv brings its own .gitignore.
+    exposed = sorted(set(copied) - set(await _ignored(worktree, copied, env)))
+    for path in exposed:
+        os.unlink(os.path.join(worktree, path))
+    return [shown(os.fsencode(path)) for path in exposed]
+
+
+async def _ignored(top: str, paths: Sequence[str], env: Mapping[str, str]) -> list[str]:
+    # The "./" keeps a name that starts with a colon from being read as pathspec magic.
+    asked = b"".join(b"./" + os.fsencode(path) + b"\0" for path in paths)
+    found = await Git.at(top, env).records("check-ignore", "-z", "--stdin", stdin=asked, fine=(0, 1))
+    return [os.fsdecode(path).removeprefix("./") for path in found]
+
+
+def _copy(source: str, destination: str, paths: Sequence[str]) -> list[str]:
+    copied = []
     for path in paths:
         trio.from_thread.check_cancelled()
         target = os.path.normpath(os.path.join(destination, path))
         if not path.endswith("/") and not os.path.lexists(target):  # Git lists a nested repository as a folder.
             _make_folder(os.path.dirname(target))
             shutil.copy2(os.path.join(source, path), target, follow_symlinks=False)
+            copied.append(path)
+    return copied
 
 
 def _make_folder(path: str) -> None:

@@ -9,10 +9,10 @@ import time
 
 from sub_claude import local, wire
 from sub_claude.client import AUTO, LOCAL, REPEATABLE, Client
-from sub_claude.core.limits import PROMPT_BYTES
+from sub_claude.core.limits import PROMPT_BYTES, too_long
 from sub_claude.errors import SubClaudeError
 from sub_claude.hosts import registry
-from sub_claude.hosts.resuming import Resumption
+from sub_claude.resuming import Resumption
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -148,7 +148,7 @@ class Remote(Member):
 
     def _ask(self, operation: str, on_item: Callable[[Any], None] | None, fields: dict[str, Any]) -> Any:
         if operation in ("start", "followup", "delegate") and len(fields["prompt"]["text"]) > PROMPT_BYTES:
-            raise SubClaudeError("limit", f"a prompt may be at most {PROMPT_BYTES // 2**20} MiB; name a file instead")
+            raise too_long("the prompt")
         resumption, tell = Resumption(operation, fields, on_item, self.on_note), self.on_note
         self.on_note = resumption.note
         try:
@@ -165,15 +165,12 @@ class Remote(Member):
         fields = resumption.fields
         only_looks = operation in ("watch", "events") or bool(fields.get("peek"))
         is_waiting = only_looks and (operation != "events" or bool(fields.get("follow")))
-        if is_waiting and fields.get("timeout") is not None:
-            self._deadline = time.monotonic() + fields["timeout"]
+        self._deadline = resumption.deadline if is_waiting else None
         patience = SECONDS_OF_OUTAGE_FOR_A_WAIT if is_waiting else SECONDS_OF_OUTAGE
         was_sent, failures, replacements, outage_began = False, 0, 0, 0.0
         while True:
             sent_at = None
             try:
-                if self._deadline is not None:
-                    fields["timeout"] = max(self._deadline - time.monotonic(), 0)
                 connection = self._send(operation, fields)
                 was_sent, sent_at = True, time.monotonic()
                 return self._read_reply(connection, resumption.item)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from sub_claude.client import AUTO, LOCAL
+from sub_claude.client import AUTO, LOCAL, UNFINISHED
 from sub_claude.errors import SubClaudeError
 from sub_claude.hosts import registry
 from sub_claude.hosts.records import Records, is_id
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
     OnItem = Callable[[Any], None] | None
 
-_SLOT_TOKEN = "SUB_CLAUDE_SLOT_TOKEN"
+_SLOT_TOKEN = "SUB_CLAUDE_SLOT_TOKEN"  # Its home in claude/ is slow to import.
 _UNKNOWN_JOB = "unknown job ID"
 
 
@@ -171,7 +171,7 @@ class Router:
             records.place_name(result["name"], host)
         if is_remote and submits:
             records.expect(result, host)
-        elif is_remote and operation in ("wait", "result") and has_ended(result):
+        elif is_remote and operation in ("wait", "result") and result["state"] not in UNFINISHED:
             records.received(result["id"], host)
         elif is_remote and operation == "clean":
             for job in result:
@@ -180,7 +180,7 @@ class Router:
 
     def _confirm(self, member: Member, job: dict[str, Any]) -> None:
         try:
-            if has_ended(job):
+            if job["state"] not in UNFINISHED:
                 member.call("mark_read", job=job["id"], turn=job["turn"])
         except SubClaudeError as error:
             self.client.on_note(f"{error.message}. A bare `wait` may give job {job['id']} again")
@@ -191,7 +191,3 @@ def _only(hosts: list[str], reference: str) -> str:
         where = " and ".join(sorted(hosts))
         raise SubClaudeError("unknown_id", f"{reference!r} fits jobs on {where}; give the id, or pass --host")
     return hosts[0]
-
-
-def has_ended(job: dict[str, Any]) -> bool:
-    return job["state"] not in ("queued", "processing", "blocked", "limited")

@@ -5,7 +5,7 @@ from typing import Any, Literal, Required, cast
 
 from typing_extensions import TypedDict  # Before Python 3.12, pydantic takes no other.
 
-from sub_claude.client import LOCAL
+from sub_claude.client import LOCAL, state_of
 
 Job = dict[str, Any]
 
@@ -88,7 +88,7 @@ def parse_task_id(text: str) -> tuple[str, int | None]:
 
 
 def status_of(job: Job) -> Status:
-    return _STATUS[job["state"].partition("(")[0]]
+    return _STATUS[state_of(job)]
 
 
 def shorten(text: str, most: int) -> str:

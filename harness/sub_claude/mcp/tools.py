@@ -60,7 +60,7 @@ def plan_worker_tasks(client: Client, tasks: list[PlannedTask], host: Host = Non
     jobs = [reports.filled(one.model_dump(exclude={"worker"})) | _on(one.worker) for one in tasks]
     return [
         reports.filled({"name": one["name"], "worker": one["profile"], "why": one["why"], "can_run": not one["error"]})
-        for one in _at(client, host).call("plan", jobs=jobs)
+        for one in _at(client, host).call("plan", jobs=jobs, delegated=True)
     ]
 
 

@@ -3,8 +3,6 @@
 It is kept here so that it outlives an MCP server, and so that any number of them can share it.
 """
 
-from typing import Any, cast
-
 import msgspec
 import trio
 
@@ -13,9 +11,10 @@ from sub_claude.core import routing
 from sub_claude.core.job import Job, Options
 from sub_claude.daemon.accounts import needs_of
 from sub_claude.daemon.call import Call
+from sub_claude.daemon.drafts import draft_delegated
 from sub_claude.daemon.handlers import submitting
 from sub_claude.daemon.handlers.registry import handles
-from sub_claude.errors import SubClaudeError
+from sub_claude.daemon.vault import fingerprint
 
 _RECORDS = "conversation"
 _choosing = trio.StrictFIFOLock()  # Starting a job can yield, and two first tasks must not make two conversations.
@@ -27,6 +26,7 @@ class _Owner(msgspec.Struct, frozen=True):
     directory: str
     worker: str
     tags: list[str]  # A rule that binds a task binds everything that the conversation has been told.
+    defaults: str  # The pool's, as a digest: a conversation must not keep rights that the user has withdrawn.
     payer: str | None  # Without profiles. Once there are some, `auto` must leave the caller's own account alone.
     executable: str
     parent: str | None
@@ -34,19 +34,18 @@ class _Owner(msgspec.Struct, frozen=True):
 
 @handles(protocol.Delegate)
 async def delegate(call: Call, request: protocol.Delegate) -> object:
-    options = msgspec.structs.replace(request.options, profiles=request.options.profiles or (routing.AUTO,))
+    draft, options = await draft_delegated(call, request.options)
     start = protocol.Start(prompt=request.prompt, options=options, key=request.key)
     # Any other option would go on applying to the tasks after this one.
     if request.fresh or options != Options(profiles=options.profiles, tags=options.tags):
-        await _owner(call, options)
-        return _as_dict(await submitting.start(call, start)) | {"conversation": "own"}
+        return await submitting.start(call, start) | {"conversation": "own"}
     async with _choosing:
-        key = msgspec.json.encode(await _owner(call, options)).decode()
+        key = msgspec.json.encode(_owner(call, ",".join(request.options.profiles) or routing.AUTO, draft)).decode()
         saved = call.daemon.store.records(_RECORDS, str).get(key)
         if saved and _can_go_on(call.daemon.ledger.get(saved)):
             followup = protocol.Followup(job=saved, prompt=request.prompt, queue=True, key=request.key)
-            return _as_dict(await submitting.followup(call, followup)) | {"conversation": "continued"}
-        accepted = _as_dict(await submitting.start(call, start))
+            return await submitting.followup(call, followup) | {"conversation": "continued"}
+        accepted = await submitting.start(call, start)
         call.daemon.store.put_record(_RECORDS, key, accepted["id"])
         if saved:
             job = call.find(accepted["id"])
@@ -76,25 +75,15 @@ async def reset(call: Call, request: protocol.ResetConversations) -> object:
     return forgotten
 
 
-async def _owner(call: Call, options: Options) -> _Owner:
-    worker = ",".join(options.profiles)
-    draft, config = await submitting.draft_job(call, options), call.daemon.config.read()
-    allowed = routing.allowed_profiles(config, needs_of(draft))
-    if worker == routing.AUTO and config.fleet.main in allowed and len(config.profiles) > 1:
-        raise SubClaudeError(
-            "refused",
-            f"the fleet's workers and rules leave only the main profile, {config.fleet.main}, and `auto` never spends "
-            "its quota; name it as the worker if the user wants that, or see `sub-claude fleet show`",
-        )
+def _owner(call: Call, worker: str, draft: Job) -> _Owner:
+    allowed = routing.allowed_profiles(call.daemon.config.read(), needs_of(draft))
     payer = draft.credential if allowed == [routing.PLAIN] else None
-    return _Owner(draft.cwd, worker, sorted(set(draft.options.tags)), payer, draft.executable, draft.parent)
+    untagged = msgspec.to_builtins(msgspec.structs.replace(draft.options, tags=()))
+    defaults = fingerprint(call.daemon.store.salt, [untagged, draft.extra_env])
+    return _Owner(draft.cwd, worker, sorted(draft.options.tags), defaults, payer, draft.executable, draft.parent)
 
 
 def _can_go_on(job: Job | None) -> bool:
     if job is None or (job.worktree and job.worktree.retired_at):
         return False
     return not (job.error and job.error.code in ("resume_refused", "directory_gone"))
-
-
-def _as_dict(accepted: object) -> dict[str, Any]:
-    return cast(dict[str, Any], accepted)

@@ -15,9 +15,9 @@ from sub_claude.core.scheduler import PoolSettings
 from sub_claude.daemon import views
 from sub_claude.daemon.accounts import needs_of
 from sub_claude.daemon.call import Call
+from sub_claude.daemon.drafts import draft_job
 from sub_claude.daemon.handlers.registry import handles
 from sub_claude.daemon.handlers.steering import forget_jobs
-from sub_claude.daemon.handlers.submitting import draft_job
 from sub_claude.daemon.state import Daemon
 from sub_claude.errors import SubClaudeError
 
@@ -87,6 +87,7 @@ async def init(call: Call, request: protocol.PoolInit) -> object:
     profiles = routing.allowed_profiles(config, needs_of(model))
     launches = [daemon.accounts.launch(model, profile, call.job_env, config) for profile in profiles]
     pools.configure(key, settings)
+    call.cleanup.callback(daemon.extra_envs.sweep)  # A value that is replaced may be a secret.
     daemon.store.require_committed()
     was_stopped, pool = key not in pools.running, pools.open(key)
     pool.failed_launches, pool.prestart_after, pools.templates[key] = 0, 0, launches

@@ -18,7 +18,7 @@ from sub_claude.daemon.handlers.registry import handles
 from sub_claude.daemon.profile_views import account_of, describe_profile, warnings_of_twins
 from sub_claude.errors import SubClaudeError
 from sub_claude.files import write_private
-from sub_claude.fleet import clausona, config_dirs, keys
+from sub_claude.fleet import clausona, config_dirs, keys, launching
 from sub_claude.fleet.config_file import Document
 
 _JOB_DEFAULTS = ("model", "effort", "permission-mode", "tools", "allowed-tools")
@@ -220,12 +220,8 @@ async def launch(call: Call, request: protocol.ProfileLaunch) -> object:
     call.require_user("run claude on a profile")
     home, env, cwd, config = call.daemon.home, call.origin.env, call.origin.cwd, call.daemon.config.read()
     profile, claude = _find(config, request.name), executable.find(env, cwd)
-    key_file = os.path.join(request.folder, "key") if profile.base_url else None
-    if key_file:
-        write_private(key_file, await keys.resolve_key(request.name, profile, home, env))
-    await trio.to_thread.run_sync(config_dirs.prepare, profile, home, env, cwd)
-    pinned = accounts.profile_settings(profile, key_file)
-    settings = accounts.merge_settings([config_dirs.mcp_choices(config, env, cwd), request.settings, pinned])
+    key_file = await launching.write_key(request.name, profile, home, env, request.folder)
+    settings = await launching.prepare(profile, config, home, env, cwd, key_file, request.settings)
     write_private(settings_file := os.path.join(request.folder, "settings.json"), json.dumps(settings))
     wanted, table = accounts.profile_environment(profile, config, env), _as_table(profile)
     return {

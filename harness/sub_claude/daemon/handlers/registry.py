@@ -8,13 +8,14 @@ from sub_claude.daemon.call import Call
 from sub_claude.protocol import Message
 
 M = TypeVar("M", bound=Message)
-Handler = Callable[[Call, M], Awaitable[object]]
+R = TypeVar("R")
+Handler = Callable[[Call, M], Awaitable[R]]
 
-HANDLERS: dict[str, tuple[type[Message], Handler[Any]]] = {}
+HANDLERS: dict[str, tuple[type[Message], Handler[Any, object]]] = {}
 
 
-def handles(shape: type[M]) -> Callable[[Handler[M]], Handler[M]]:
-    def register(handler: Handler[M]) -> Handler[M]:
+def handles(shape: type[M]) -> Callable[[Handler[M, R]], Handler[M, R]]:
+    def register(handler: Handler[M, R]) -> Handler[M, R]:
         HANDLERS[re.sub(r"\B([A-Z])", r"_\1", shape.__name__).lower()] = shape, handler
         return handler
 

@@ -62,14 +62,15 @@ async def stop(call: Call, request: protocol.Stop) -> object:
         await stop_jobs(daemon, jobs)
         return [views.describe(daemon, job) for job in jobs]
     job = call.find_to_steer(request.job)
-    if job.has_ended_turn(request.turn or job.turn):
+    jobs = daemon.ledger.with_descendants([job]) if request.scope == "tree" else [job]
+    if job.has_ended_turn(request.turn) if request.turn else all(one.ended for one in jobs):
         raise SubClaudeError("refused", f"job {job.id} is not running, so there is nothing to stop")
     if request.turn in job.followups and request.turn:
         daemon.ledger.close_turn(job, request.turn, "cancelled", error=Failure("cancelled", "it was cancelled"))
     elif request.turn:
         await stop_jobs(daemon, [job], keep_followups=True)
     else:
-        await stop_jobs(daemon, daemon.ledger.with_descendants([job]) if request.scope == "tree" else [job])
+        await stop_jobs(daemon, jobs)
     return [views.describe(daemon, job, request.turn)]
 
 

@@ -2,20 +2,18 @@
 
 import copy
 import math
-import os
-import time
 from typing import Any
 
 import msgspec
 
 from sub_claude import protocol
-from sub_claude.claude import delivery, executable
+from sub_claude.claude import delivery
 from sub_claude.core import limits, nesting, routing
 from sub_claude.core.job import Job, Options, Prompt
-from sub_claude.core.scheduler import PoolSettings
 from sub_claude.daemon import reviews, views
 from sub_claude.daemon.accounts import needs_of
 from sub_claude.daemon.call import Call
+from sub_claude.daemon.drafts import apply_options, draft_job, pool_defaults
 from sub_claude.daemon.handlers.registry import handles
 from sub_claude.errors import SubClaudeError
 from sub_claude.fleet import checkout
@@ -24,7 +22,7 @@ TITLE_CHARACTERS = 60
 
 
 @handles(protocol.Start)
-async def start(call: Call, request: protocol.Start) -> object:
+async def start(call: Call, request: protocol.Start) -> dict[str, Any]:
     daemon = call.daemon
     _check_prompt(call, request.prompt)
     job = await draft_job(call, request.options)
@@ -41,10 +39,10 @@ async def start(call: Call, request: protocol.Start) -> object:
 
 
 @handles(protocol.Followup)
-async def followup(call: Call, request: protocol.Followup) -> object:
+async def followup(call: Call, request: protocol.Followup) -> dict[str, Any]:
     daemon, job = call.daemon, call.find_to_steer(request.job)
     is_first_verified = (request.options.check or request.options.review) and not job.baseline
-    baseline = await checkout.take_baseline(job.cwd, call.job_env) if is_first_verified else job.baseline
+    baseline = await checkout.take_baseline(job.cwd, call.job_env) if is_first_verified else None
     if repeated := _repeated(call, request.key):
         return repeated
     _check_prompt(call, request.prompt)
@@ -56,15 +54,20 @@ async def followup(call: Call, request: protocol.Followup) -> object:
     if request.options.worktree and not job.worktree:
         raise SubClaudeError("refused", f"job {job.id} began without a worktree, and cannot move into one")
     after = copy.copy(job)
-    after.baseline = baseline
-    if request.options != Options():
+    if baseline:
+        after.baseline = msgspec.structs.replace(baseline, is_late=job.session_id is not None)
+    is_anew = request.anew and not call.worker
+    if request.options != Options() or is_anew:
         if not job.ended:
             raise SubClaudeError("refused", f"job {job.id} is {job.state}, so its options cannot change now")
         kept = msgspec.structs.replace(job.options, env=daemon.extra_envs.get(job.extra_env))
-        asked = msgspec.structs.replace(request.options, tags=kept.tags + request.options.tags, name=kept.name)
+        if is_anew:
+            kept = msgspec.structs.replace(pool_defaults(daemon, job.pool), worktree=kept.worktree)
+        asked = msgspec.structs.replace(request.options, name=job.options.name)
         if call.worker:
             nesting.child_options(call.worker.launch.options, asked)
-        _apply_options(call, after, asked.over(kept))
+        call.cleanup.callback(daemon.extra_envs.sweep)  # A value that is replaced may be a secret.
+        apply_options(call, after, asked.over(kept))
         reviews.require_allowed(daemon.config.read(), after)
     if routing.allowed_profiles(daemon.config.read(), needs_of(after)) == [routing.PLAIN]:
         daemon.accounts.check_credential(after, call.job_env)
@@ -82,63 +85,9 @@ async def followup(call: Call, request: protocol.Followup) -> object:
     return _accepted(call, job, number)
 
 
-async def draft_job(call: Call, asked: Options, defaults: PoolSettings | None = None) -> Job:
-    """The job that this caller would get with these options, checked, but with no id and not stored."""
-    daemon, cwd, parent = call.daemon, call.origin.cwd, call.parent
-    if not os.path.isdir(cwd):
-        raise SubClaudeError("usage", f"{cwd} is not a directory")
-    config = daemon.config.read()
-    job = Job(
-        id="",
-        created_at=time.time(),
-        pool=call.project,
-        cwd=cwd,
-        caller=call.caller,
-        title="",
-        executable=parent.executable if parent else executable.find(call.origin.env, cwd),
-        options=Options(),
-        routed=parent.routed if parent else bool(config.fleet.workers),
-    )
-    if call.worker and parent:
-        job.parent, job.root, job.depth = parent.id, parent.root or parent.id, parent.depth + 1
-        job.ceiling = [name for name in routing.allowed_profiles(config, needs_of(parent)) if name]
-        job.routed = bool(job.ceiling)
-        options = nesting.child_options(call.worker.launch.options, asked)
-    else:
-        settings = defaults or daemon.pools.settings.get(job.pool, PoolSettings())
-        options = asked.over(msgspec.structs.replace(settings.defaults, env=daemon.extra_envs.get(settings.extra_env)))
-    _apply_options(call, job, options)
-    job.credential = daemon.accounts.credential_of(job, call.job_env)
-    routing.allowed_profiles(config, needs_of(job))
-    reviews.require_allowed(config, job)
-    await executable.check_version(job.executable, call.job_env)
-    return job
-
-
-def _apply_options(call: Call, job: Job, options: Options) -> None:
-    texts = [options.model, options.allowed_tools, options.tools, options.append_system_prompt, *options.claude_args]
-    for text in [*filter(None, [*texts, options.check]), *options.env, *options.env.values()]:
-        if "\0" in text or len(text.encode()) > limits.OPTION_BYTES:
-            raise SubClaudeError("limit", f"an option may have at most {limits.OPTION_BYTES} bytes, and no NUL")
-    if options.check is not None and not options.check.strip():
-        raise SubClaudeError("usage", "the check is empty, so it could never fail; give a command")
-    if (options.check_retries or 0) > limits.CHECK_RETRIES:
-        raise SubClaudeError("limit", f"a failed check is fed back at most {limits.CHECK_RETRIES} times")
-    if any(not name or "=" in name for name in options.env):
-        raise SubClaudeError("usage", "--env takes NAME=VALUE")
-    if options.name is not None and not 0 < len(options.name) <= limits.NAME_CHARACTERS:
-        raise SubClaudeError("limit", f"a name has 1 to {limits.NAME_CHARACTERS} characters")
-    if options.profiles == (routing.AUTO,):
-        job.routed, options = bool(call.daemon.config.read().profiles), msgspec.structs.replace(options, profiles=())
-    job.extra_env = call.keep_env(options.env)
-    job.options = msgspec.structs.replace(options, env={})
-
-
 def _check_prompt(call: Call, prompt: Prompt) -> None:
     if len(prompt.text.encode()) > limits.PROMPT_BYTES:
-        raise SubClaudeError(
-            "limit", f"a prompt may be at most {limits.PROMPT_BYTES // 2**20} MiB; name a file instead"
-        )
+        raise limits.too_long("the prompt")
     if delivery.is_blank(prompt.text):
         raise SubClaudeError("usage", "the prompt is empty; give it as arguments, with --file, or on stdin")
     if prompt.slash:

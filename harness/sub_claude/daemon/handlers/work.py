@@ -11,8 +11,8 @@ from sub_claude.core import limits, routing
 from sub_claude.core.job import Failure, Job
 from sub_claude.daemon import views
 from sub_claude.daemon.call import Call
+from sub_claude.daemon.drafts import draft_delegated, draft_job
 from sub_claude.daemon.handlers.registry import handles
-from sub_claude.daemon.handlers.submitting import draft_job
 from sub_claude.daemon.parking import describe_limit
 from sub_claude.errors import SubClaudeError
 from sub_claude.fleet import keys, landing, worktrees
@@ -20,6 +20,7 @@ from sub_claude.fleet.checkout import Checkout
 
 LISTED = 200  # Of each list in a report. Its `counts` are of everything.
 _NOT_IN_GIT = "its directory is not in a git repository"
+_LATE = "commits and changes count from the followup that first asked for a check or review"
 _GIT_FACTS = ("base", "head", "branch", "commits", "files", "uncommitted", "ignored", "has_remote", "pushed", "merged")
 
 
@@ -41,6 +42,8 @@ async def report(call: Call, request: protocol.Report) -> object:
         is_current = check.commit and check.commit == facts["head"] and not check.dirty and not facts["uncommitted"]
         facts["check"] = msgspec.structs.asdict(check) | {"current": bool(is_current)}
     del described["check"]
+    if job.baseline and job.baseline.is_late:
+        described["notes"] = [*described["notes"], _LATE]
     return described | {"verified": facts, "claimed": {"response": described["response"]}}
 
 
@@ -74,12 +77,14 @@ async def diff(call: Call, request: protocol.Diff) -> object:
         raise SubClaudeError("refused", f"job {job.id} has no diff: {_NOT_IN_GIT}")
     if job.baseline is None:
         await call.note(f"job {job.id} has no worktree, check or review, so this is only what is uncommitted there")
-    text, is_cut = await found.diff(since := _since(job, found), limits.DIFF_BYTES)
+    patch, is_cut = await found.diff(since := _since(job, found), limits.DIFF_BYTES)
     if is_cut:
         raise SubClaudeError(
             "limit", f"the diff is over {limits.DIFF_BYTES // 2**20} MiB; run `git diff {since}` in {job.cwd}"
         )
-    return {"id": job.id, "base": since, "head": found.head, "diff": text}
+    text = patch.decode(errors="replace")
+    exact = None if text.encode() == patch else patch  # JSON carries bytes as base64.
+    return {"id": job.id, "base": since, "head": found.head, "diff": text, "diff_base64": exact}
 
 
 @handles(protocol.Retire)
@@ -99,9 +104,12 @@ async def plan(call: Call, request: protocol.Plan) -> object:
         try:
             if earlier := call.daemon.store.submission(request.keys[index] if index < len(request.keys) else None):
                 job = call.find(earlier[0])
+                if (directory := job.origin or job.cwd) != call.origin.cwd:
+                    advice = "run the file there to pick that up, or pass --label to run it here too"
+                    raise SubClaudeError("usage", f"it was started in {directory}, as job {job.id}; {advice}")
                 entry |= {"job": job.id, "profile": job.profile, "why": f"started earlier as {job.id}: {job.state}"}
             else:
-                job = await draft_job(call, options)
+                job = (await draft_delegated(call, options))[0] if request.delegated else await draft_job(call, options)
                 if job.options.worktree and not is_repository_known:
                     is_repository_known = bool(await worktrees.source_of(job.cwd, call.job_env))
                 entry["profile"], entry["why"] = _route(call, job, seen.running, seen.warm)

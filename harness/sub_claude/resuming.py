@@ -1,6 +1,8 @@
-"""A request that is asked again starts its stream again. This keeps the caller from seeing anything twice."""
+"""A request that is asked again starts afresh. This keeps its deadline, and the caller from seeing anything twice."""
 
 from __future__ import annotations
+
+import time
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -24,8 +26,12 @@ class Resumption:
         self._listed: set[str] = set()
         self._text: list[str] = []
         self._may_repeat = False
+        timeout = fields.get("timeout")
+        self.deadline = time.monotonic() + timeout if isinstance(timeout, int | float) else None
 
     def restart(self) -> None:
+        if self.deadline is not None:
+            self.fields["timeout"] = max(self.deadline - time.monotonic(), 0)
         if self._text:
             self._may_repeat = self.fields["replay"] = True
 
@@ -40,7 +46,7 @@ class Resumption:
         elif self._operation == "list":
             item = [job for job in item if job["id"] not in self._listed]
             self._listed.update(job["id"] for job in item)
-        elif self._operation == "events":
+        elif self._operation == "events" and item:
             self.fields["after"] = item[-1]["seq"]
         if item or self._operation not in ("wait", "list"):
             self._on_item(item)

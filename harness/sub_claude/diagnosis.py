@@ -16,8 +16,7 @@ from sub_claude.claude.hook_server import HookServer
 from sub_claude.client import Client
 from sub_claude.core.config import Config
 from sub_claude.errors import SubClaudeError, first_cause
-from sub_claude.files import write_private
-from sub_claude.fleet import config_dirs, keys
+from sub_claude.fleet import config_dirs, keys, launching
 from sub_claude.fleet.config_file import ConfigFile
 from sub_claude.mcp import plugin
 from sub_claude.plurals import counted
@@ -148,7 +147,7 @@ class _Examination:
         async with self._probes:
             with tempfile.TemporaryDirectory(prefix="sub-claude-doctor-") as folder:
                 try:
-                    env, settings = await self._launch_of(name, os.path.join(folder, "key"))
+                    env, settings = await self._launch_of(name, folder)
                     findings.append(await self._sign_in(name, env, settings))
                     findings += await self._start_up(name, env, settings)
                 except* SubClaudeError as errors:
@@ -162,15 +161,12 @@ class _Examination:
                 finding.status, finding.detail = "warning", f"{finding.detail} (jobs go to the fleet's workers)"
         return findings
 
-    async def _launch_of(self, name: str | None, key_file: str) -> tuple[dict[str, str], dict[str, Any]]:
+    async def _launch_of(self, name: str | None, folder: str) -> tuple[dict[str, str], dict[str, Any]]:
         if name is None:
             return self._env, {}
         profile = self._config.profiles[name]
-        if profile.base_url:
-            write_private(key_file, await keys.resolve_key(name, profile, self._home, self._env))
-        await trio.to_thread.run_sync(config_dirs.prepare, profile, self._home, self._env, self._cwd)
-        settings = config_dirs.mcp_choices(self._config, self._env, self._cwd)
-        settings |= accounts.profile_settings(profile, key_file if profile.base_url else None)
+        key_file = await launching.write_key(name, profile, self._home, self._env, folder)
+        settings = await launching.prepare(profile, self._config, self._home, self._env, self._cwd, key_file)
         return accounts.profile_environment(profile, self._config, self._env), settings
 
     async def _sign_in(self, name: str | None, env: dict[str, str], settings: dict[str, Any]) -> Finding:
