@@ -6,8 +6,9 @@ from collections.abc import Sequence
 import trio
 
 from sub_claude import protocol
+from sub_claude.claude.chrome import Dialog
 from sub_claude.core import scheduler
-from sub_claude.core.job import ANYONE, Failure, Job
+from sub_claude.core.job import ANYONE, Failure, Job, Request
 from sub_claude.daemon import views, worktrees
 from sub_claude.daemon.call import Call
 from sub_claude.daemon.handlers.registry import handles
@@ -38,20 +39,27 @@ async def respond(call: Call, request: protocol.Respond) -> object:
     job.show_request(call.caller)
     if job.id not in daemon.pools.parking.jobs and (slot := daemon.pools.slot_of(job)):
         slot.attendant.respond(job, request.verdict, request.words)
-    elif request.verdict == "deny":
-        is_trust = job.request.kind == "trust"
-        daemon.pools.give_up(
-            job, SubClaudeError("denied", f"{job.cwd} was not trusted" if is_trust else job.request.text)
-        )
-    elif request.verdict == "answer":
-        raise SubClaudeError("refused", f"use `sub-claude approve {job.id}` or `deny` for this request")
-    elif job.request.kind == "trust":
+    else:
+        _respond_without_slot(daemon, job, job.request, request)
+    return views.describe(daemon, job)
+
+
+def _respond_without_slot(daemon: Daemon, job: Job, asked: Request, reply: protocol.Respond) -> None:
+    """A job that waits for trust or a sign-in has given its process up."""
+    is_trust, is_yes = asked.kind == "trust", reply.verdict == "approve"
+    if reply.verdict == "answer":
+        dialog = Dialog(asked.text, tuple(asked.options), 0)
+        if (label := dialog.find(" ".join(reply.words))) is None:
+            raise SubClaudeError("refused", f"use `sub-claude approve {job.id}` or `deny` for this request")
+        is_yes = label == dialog.trust
+    if not is_yes:
+        daemon.pools.give_up(job, SubClaudeError("denied", f"{job.cwd} was not trusted" if is_trust else asked.text))
+    elif is_trust:
         with daemon.pools.batch():
             daemon.pools.parking.trust(job.cwd)
     else:
         for profile in daemon.pools.parking.profiles_in_need(job):
             daemon.accounts.mend(profile)
-    return views.describe(daemon, job)
 
 
 @handles(protocol.Stop)
