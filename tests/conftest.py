@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,13 @@ from fake_claude import real_claude, ssh_host
 pytest_plugins = ["mcp_session", "terminals"]
 
 TOOLS = os.environ.get("FAKE_CLAUDE_TOOLS") or Path(__file__).parents[1] / ".tools"
+
+
+def pytest_configure():
+    # A run that a script starts with & or nohup ignores these, and so would each program that a test interrupts.
+    for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)  # Unlike SIG_IGN, a handler is not inherited.
 
 
 def pytest_generate_tests(metafunc):

@@ -319,7 +319,7 @@ def test_the_hosts_file_may_be_edited_by_hand(fleet, make_host):
     file.write_bytes(b'\xef\xbb\xbf\r\n{\r\n "one": {}\r\n}\r\n\r\n')
     assert fleet.json("host", "list")[0]["reachable"]
     for text, cause in [
-        ('{"one": {},\n}', "line 2"),
+        ('{"one": {},\n two}', "line 2"),
         ("[]", "JSON object"),
         ('{"one": {"port": 2}}', "'port'"),
         ('{"one": {"bin": 2}}', "strings"),
