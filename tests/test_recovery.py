@@ -304,3 +304,14 @@ def test_a_wait_that_is_asked_again_keeps_its_deadline_and_repeats_no_text(fleet
         threads.submit(serve, listener, asked)
         client.wait("job", timeout=60, follow=True, on_item=shown.append)
     assert (shown, asked[0], asked[1] < 60) == (["one\n", "two\n"], 60, True)
+
+
+@pytest.mark.fake_only
+@pytest.mark.parametrize("is_crash", [False, True])
+def test_a_long_conversations_raw_output_is_never_a_turn_behind(fleet, is_crash):
+    fleet.scenario(rules({"prompt": "long", "text": "a line of the long answer\n" * 2000}))
+    job = finished_job(fleet, "long")
+    fleet.run("followup", job, "short", "--block")
+    kill_daemon(fleet) if is_crash else fleet.run("offload", job)
+    shown = fleet.run("result", job)
+    assert (shown.count("long answer"), "You said: short" in shown, "[assistant]" in shown) == (2000, True, is_crash)

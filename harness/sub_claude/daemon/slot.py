@@ -34,6 +34,9 @@ from sub_claude.terminal import processes
 if TYPE_CHECKING:
     from sub_claude.daemon.state import Daemon
 
+# A longer one is saved only as the job leaves its slot, or each turn would cost more than the one before.
+LONGEST_SCREEN_SAVED_EACH_TURN = 20_000
+
 log = logging.getLogger(__name__)
 
 
@@ -55,6 +58,7 @@ class Slot:
         self.awaits_status_line = False
         self.was_typed_into = False
         self._lacks_key = self._has_started = self._has_new_usage = self._has_new_output = False
+        self._saved_characters = 0
         self._last_reply_at = time.time()
         self._life = trio.CancelScope()
 
@@ -163,18 +167,25 @@ class Slot:
 
     async def _keep_screen(self) -> None:
         await self.tui.until(lambda: self.tui.is_painted, SECONDS_TO_PAINT)
-        self._save_screen()
+        if self.resident and self._saved_characters > LONGEST_SCREEN_SAVED_EACH_TURN:
+            self.daemon.store.drop_screen(self.resident.id)
+            self.daemon.store.commit()
+            self.is_painting = False
+            self.changed.notify()
+        else:
+            self._save_screen()
 
     def _save_screen(self) -> None:
         if self.resident and self._has_new_output and self.daemon.ledger.get(self.resident.id):
-            self.daemon.store.put_screen(self.resident.id, self.tui.screen.contents())
+            self.daemon.store.put_screen(self.resident.id, text := self.tui.screen.contents())
+            self._saved_characters = len(text)
             self.daemon.store.commit()
         self.is_painting = self._has_new_output = False
         self.changed.notify()
 
     async def _let_go(self) -> None:
         self._save_screen()
-        job, self.resident = self.resident, None
+        job, self.resident, self._saved_characters = self.resident, None, 0
         await clear_conversation(self)
         await self._release(job)
 

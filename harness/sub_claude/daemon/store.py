@@ -177,6 +177,9 @@ class Store:
     def put_screen(self, job: str, text: str) -> None:
         self._write("REPLACE INTO screens VALUES (?, ?)", job, text)
 
+    def drop_screen(self, job: str) -> None:
+        self._write("DELETE FROM screens WHERE job = ?", job)
+
     def screen(self, job: str) -> str | None:
         return next((text for (text,) in self._read("SELECT text FROM screens WHERE job = ?", job)), None)
 
@@ -202,7 +205,7 @@ class Store:
         """Drops the screens and tool output of a batch of old jobs. True while there may be more."""
         old = self._read("SELECT id FROM jobs WHERE NOT trimmed AND updated_at < ? AND NOT active LIMIT 200", before)
         for (job,) in old:
-            self._write("DELETE FROM screens WHERE job = ?", job)
+            self.drop_screen(job)
             self._write("DELETE FROM entries WHERE job = ? AND kind NOT IN ('prompt', 'text')", job)
             self._write("UPDATE jobs SET trimmed = 1 WHERE id = ?", job)
         self._write("DELETE FROM events WHERE seq <= (SELECT max(seq) FROM events) - ?", EVENTS_KEPT)
