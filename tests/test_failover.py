@@ -277,7 +277,9 @@ def test_a_limit_met_by_background_work_does_not_trap_the_followup(fleet):
     job = finished_job(fleet, "serve", "--profile", "a,b", "--allowed-tools", "Bash")
     (fleet.project / "quit").touch()
     fleet.api.wait_for(lambda request: request.status == 429, timeout=45)
-    assert follow_up(fleet, job, "next").startswith("finished on b")
+    # It goes straight to b if a's usage is known by then, and else meets the limit first.
+    assert follow_up(fleet, job, "next").startswith(("You said: next", "finished on b"))
+    assert (fleet.api.requests[-1].profile, fleet.api.requests[-1].history[0]) == ("b", "serve")
 
 
 @pytest.mark.fake_only

@@ -268,12 +268,17 @@ def test_an_update_of_claude_spares_the_running_job_and_serves_the_next(fleet):
 def test_a_process_that_starts_without_status_reports_is_replaced(fleet):
     (mute := fleet.root / "mute.toml").write_text('[tui]\nversion = "2.1.200"\n')
     (claude := fleet.root / "claude").write_text(
-        f'#!/bin/sh\n[ "$1" != --version ] && mkdir {fleet.root}/once 2>/dev/null && FAKE_CLAUDE_SCENARIO={mute}\n'
+        f"#!/bin/sh\n[ -t 0 ] && mkdir {fleet.root}/once 2>/dev/null && FAKE_CLAUDE_SCENARIO={mute}\n"
         'exec fake-claude "$@"\n'
     )
     claude.chmod(0o755)
     assert fleet.ask("hi", SUB_CLAUDE_BIN=str(claude)) == "You said: hi"
     assert "sends no status reports" in fleet.run("logs")
+    fleet.run("daemon", "stop")
+    (fleet.root / "once").rmdir()
+    findings = fleet.json("doctor", SUB_CLAUDE_BIN=str(claude))
+    assert [finding["status"] for finding in findings if finding["check"] == "hooks"] == ["ok"]
+    assert (fleet.root / "once").exists()
 
 
 @pytest.mark.fake_only

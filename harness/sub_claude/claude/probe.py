@@ -14,8 +14,9 @@ from sub_claude.changes import Signal
 from sub_claude.claude import chrome
 from sub_claude.claude.hook_server import HookServer
 from sub_claude.claude.launch import SlotFiles
-from sub_claude.claude.tui import Tui
+from sub_claude.claude.tui import MUTE, SECONDS_FOR_FIRST_REPORT, Tui
 from sub_claude.core.job import Options
+from sub_claude.core.scheduler import FAILED_LAUNCHES_TO_GIVE_UP
 from sub_claude.errors import SubClaudeError
 from sub_claude.files import write_private
 from sub_claude.terminal import processes
@@ -70,7 +71,18 @@ async def sign_in(executable: str, env: Mapping[str, str], cwd: str, settings: d
 async def start_up(
     server: HookServer, executable: str, env: Mapping[str, str], cwd: str, settings: dict[str, Any], awaits_hooks: bool
 ) -> StartUp:
-    """Starts it as a slot would, presses no key, and ends it."""
+    """Starts it as a slot would, presses no key, and ends it. As a slot does, it gives a mute one further chances."""
+    for _ in range(FAILED_LAUNCHES_TO_GIVE_UP):
+        if seen := await _start_once(server, executable, env, cwd, settings, awaits_hooks):
+            return seen
+    raise SubClaudeError(
+        MUTE, "Claude Code starts, but sends no status reports; try again when the machine is less busy"
+    )
+
+
+async def _start_once(
+    server: HookServer, executable: str, env: Mapping[str, str], cwd: str, settings: dict[str, Any], awaits_hooks: bool
+) -> StartUp | None:
     with tempfile.TemporaryDirectory(prefix="sub-claude-doctor-") as folder:
         tui = Tui(SlotFiles(folder), _Deaf(), Signal())
 
@@ -84,7 +96,11 @@ async def start_up(
         options = Options(permission_mode="acceptEdits")
         async with tui.running(server, executable, options, cwd, {**env, **_QUIET}, settings):
             try:
-                await tui.until(lambda: tui.is_at_box or has_choices(), SECONDS_TO_ANSWER)
+                await tui.until(lambda: tui.is_at_box or has_choices() or tui.is_mute, SECONDS_TO_ANSWER)
+                if tui.is_mute and not await tui.until(
+                    lambda: tui.is_at_box or has_choices(), SECONDS_FOR_FIRST_REPORT
+                ):
+                    return None
                 if tui.is_at_box:
                     return StartUp(None, await tui.until(lambda: tui.session, SECONDS_FOR_HOOKS * awaits_hooks))
                 await trio.sleep(0.1)  # The rest of the dialog may still be on its way.

@@ -30,6 +30,8 @@ EDITOR_KEY = b"\x07"
 PASTES_ON = b"\x1b[?2004h"
 SECONDS_TO_REACT = 20.0  # Generous: it only bounds how long a wedged process goes unnoticed.
 SECONDS_TO_PAINT = 1.0
+SECONDS_FOR_FIRST_REPORT = 5
+MUTE = "no_status_reports"
 
 _LEAKING_TOOLS = {"EnterPlanMode", "ExitPlanMode", "EnterWorktree", "CronCreate", "ScheduleWakeup"}
 
@@ -121,6 +123,11 @@ class Tui:
     @property
     def is_at_box(self) -> bool:
         return self.status.at_rest and self.screen.takes_pastes and self._shows_box()
+
+    @property
+    def is_mute(self) -> bool:
+        """It stays so for good if the answer to its probe took about 2 s, as it can on a busy machine."""
+        return bool(self.session) and not self.status.state and chrome.input_box(self.screen.text()) is not None
 
     @property
     def still_holds_entry(self) -> bool:

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 
 import trio
 
-from sub_claude.claude import accounts, chrome, transcript
-from sub_claude.claude.tui import SECONDS_TO_PAINT, SECONDS_TO_REACT
+from sub_claude.claude import accounts, transcript
+from sub_claude.claude.tui import MUTE, SECONDS_FOR_FIRST_REPORT, SECONDS_TO_PAINT, SECONDS_TO_REACT
 from sub_claude.core.job import Job
 from sub_claude.errors import SubClaudeError
 
@@ -20,20 +20,13 @@ SECONDS_TO_START = 90
 SECONDS_TO_SWITCH = 120  # A long transcript takes a while to resume, and the user's SessionStart hooks run too.
 SECONDS_FOR_A_REPORT = 0.2
 SECONDS_FOR_SESSION_HOOK = 10
-SECONDS_FOR_FIRST_REPORT = 5
 WEDGED = "slot_wedged"
-MUTE = "no_status_reports"
 
 
 async def start_up(slot: Slot) -> None:
     tui, began = slot.tui, slot.attendant.unblocked_time()
-
-    def is_mute() -> bool:
-        """It stays so for good if the answer to its probe took about 2 s, as it can on a busy machine."""
-        return bool(tui.session) and not tui.status.state and chrome.input_box(tui.screen.text()) is not None
-
-    await slot.attendant.attend(lambda: tui.is_at_box or is_mute(), SECONDS_TO_START)
-    if not await slot.attendant.attend(lambda: not is_mute(), SECONDS_FOR_FIRST_REPORT):
+    await slot.attendant.attend(lambda: tui.is_at_box or tui.is_mute, SECONDS_TO_START)
+    if not await slot.attendant.attend(lambda: not tui.is_mute, SECONDS_FOR_FIRST_REPORT):
         raise SubClaudeError(MUTE, "Claude Code started, but sends no status reports; see `sub-claude doctor`")
     if not await slot.attendant.attend(
         lambda: tui.is_at_box, began + SECONDS_TO_START - slot.attendant.unblocked_time()

@@ -17,14 +17,14 @@ from sub_claude.claude import executable
 from sub_claude.claude.environment import SLOT_TOKEN
 from sub_claude.claude.hooks import Hook, StatusLine
 from sub_claude.claude.launch import SlotFiles
-from sub_claude.claude.tui import SECONDS_TO_PAINT, Tui
+from sub_claude.claude.tui import MUTE, SECONDS_TO_PAINT, Tui
 from sub_claude.claude.turn import TurnTracker
 from sub_claude.core import routing
 from sub_claude.core.job import Entry, Job
 from sub_claude.core.scheduler import FAILED_LAUNCHES_TO_GIVE_UP, SlotState
 from sub_claude.daemon.accounts import Launch, needs_of
 from sub_claude.daemon.attendant import Attendant
-from sub_claude.daemon.conversation import MUTE, clear_conversation, load_conversation, start_up
+from sub_claude.daemon.conversation import clear_conversation, load_conversation, start_up
 from sub_claude.daemon.turns import TurnRunner
 from sub_claude.daemon.viewers import Viewers
 from sub_claude.errors import SubClaudeError, explained
