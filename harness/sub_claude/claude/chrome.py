@@ -9,6 +9,7 @@ SHELL_MODE = "!"
 
 _TRUST_LABELS = ("Yes, I trust this folder", "Yes, I trust this repository")  # The second in a worktree.
 _NUMBER = re.compile(r"^(?:\d+\.\s+)?(?:✔\s+)?")
+_SPINNER = re.compile(r"[^\s❯] \S+…(?: \(.*\))?")
 _FOOTER_LINES = 4
 _ONBOARDING = ("Choose the text style", "Select login method")
 
@@ -94,7 +95,8 @@ def open_draft(screen: str) -> str | None:
 
 def is_painted_at_rest(screen: str) -> bool:
     parts = _split_at_box(screen)
-    return parts is not None and "esc to interrupt" not in parts[1]
+    # In 2.1.299 the footer does not tell: only the spinner, above the box, does.
+    return parts is not None and "esc to interrupt" not in parts[1] and not _SPINNER.fullmatch(last_lines(screen, 1))
 
 
 def read_dialog(screen: str) -> Dialog | None:
