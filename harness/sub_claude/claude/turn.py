@@ -104,6 +104,11 @@ class TurnTracker:
         texts = ["".join(message.pieces) for message in self._messages.values() if not message.is_whole]
         return [Entry("text", text) for text in texts if text] + [Entry("tool_call", c) for c in self._calls.values()]
 
+    def disown(self, earlier_text: str) -> None:
+        """After an empty reply, the Stop of 2.1.299 repeats the conversation's last text, which nothing displayed."""
+        if self.stop and not self._messages and (self.stop.last_assistant_message or "").strip() in earlier_text:
+            self.stop.last_assistant_message = ""
+
     def close(self) -> None:
         for entry in self.unrecorded():
             self.record(entry)

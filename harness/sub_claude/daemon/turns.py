@@ -70,7 +70,9 @@ class TurnRunner:
         if self.stop_reason and not tracker.ending:
             await self._interrupt(tracker, self.stop_reason)
             return
-        await tui.until(lambda: tracker.is_complete, SECONDS_FOR_LATE_HOOKS)
+        if not await tui.until(lambda: tracker.is_complete, SECONDS_FOR_LATE_HOOKS) and tracker.ending == "answered":
+            said = [entry.text for entry in self._daemon.store.entries(self.job.id) if entry.kind == "text"]
+            tracker.disown(next(filter(None, reversed(said)), ""))
         tracker.close()
         if tracker.ending == "failed":
             await self._after_api_failure(tracker)
