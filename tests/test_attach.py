@@ -31,6 +31,21 @@ def has_rule(cols):
     return lambda screen: "─" * cols in screen.split("\n")
 
 
+@pytest.mark.fake_only
+def test_keys_are_dropped_during_a_check_and_the_viewer_stays(fleet, person):
+    os.mkfifo(gate := fleet.root / "gate")
+    job = fleet.run("start", "first", "--check", f"cat {gate}")
+    with gate.open("w"):  # Opens once the check runs.
+        user = person("attach", job, cols=120, rows=40)
+        user.sees("You said: first")
+        rung = user.raw.count(b"\a")
+        user.types("early\r")
+        user.sees(lambda _: user.raw.count(b"\a") > rung)
+    answer(fleet, job)
+    user.types("late")
+    assert "early" not in user.sees("late")
+
+
 def test_an_idle_job_is_painted_at_once_and_a_typed_turn_is_tracked(fleet, person):
     job = finished_job(fleet, "first")
     user = person("attach", job, cols=120, rows=40)  # The slot's own size, so Claude Code has no reason to draw.

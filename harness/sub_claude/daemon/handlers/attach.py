@@ -10,6 +10,7 @@ from sub_claude.daemon.handlers.steering import bring_into_slot
 from sub_claude.daemon.viewers import Viewer
 
 SECONDS_BETWEEN_REPAINTS = 0.03
+BELL = b"\a"
 
 
 @handles(protocol.Attach)
@@ -27,7 +28,12 @@ async def attach(call: Call, request: protocol.Attach) -> object:
                 viewer.size, viewer.needs_repaint = typed.size, True
                 slot.viewers.fit()
                 slot.changed.notify()
-            if typed.keys and not request.read_only and slot.job is job:
+            if not typed.keys or request.read_only or slot.job is not job:
+                continue
+            if call.daemon.verifier.is_judging(slot):
+                viewer.backlog += BELL
+                slot.changed.notify()
+            else:
                 await slot.type_by_hand(typed.keys.encode("latin-1"))
 
     with slot.viewers.attached(viewer):
