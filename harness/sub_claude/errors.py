@@ -7,6 +7,9 @@ EXIT_REFUSED = 4
 EXIT_NO_QUOTA = 75
 EXIT_UNFINISHED = 124
 
+# Begins the message for an id that fits no job. One that fits several has the same code.
+UNKNOWN_JOB = "unknown job ID"
+
 _EXIT_BY_CODE = {
     "usage": EXIT_USAGE,
     "config": EXIT_USAGE,

@@ -66,7 +66,8 @@ class Call:
             raise refuse_worker(action)
 
     def find(self, reference: str) -> Job:
-        return self.daemon.ledger.resolve(reference, self.caller, self.project)
+        ledger = self.daemon.ledger
+        return ledger.get(reference) or ledger.resolve(reference, self.caller, self.project)
 
     def find_to_steer(self, reference: str) -> Job:
         job = self.find(reference)

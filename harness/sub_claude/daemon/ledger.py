@@ -12,7 +12,7 @@ from sub_claude.changes import Signal
 from sub_claude.core.job import Failure, Job, Prompt, State, Turn
 from sub_claude.daemon.store import Store
 from sub_claude.daemon.vault import Vault
-from sub_claude.errors import SubClaudeError
+from sub_claude.errors import UNKNOWN_JOB, SubClaudeError
 
 EVERYONE = ""
 
@@ -45,9 +45,7 @@ class Ledger:
         return self._known.get(job_id) or next(iter(self.where("id = ?", job_id)), None)
 
     def resolve(self, reference: str, caller: str, pool: str) -> Job:
-        """By id, by name (this project's before others', then the caller's, then the newest), or by an id's start."""
-        if job := self.get(reference):
-            return job
+        """By name (this project's before others', then the caller's, then the newest), or by an id's start."""
         if named := self.where(
             "name = ? ORDER BY pool = ? DESC, caller = ? DESC, seq DESC LIMIT 1", reference, pool, caller
         ):
@@ -57,7 +55,7 @@ class Ledger:
         if len(matches) > 1:
             raise SubClaudeError("unknown_id", f"several job IDs start with {reference}; give more of it")
         if not matches:
-            raise SubClaudeError("unknown_id", f"unknown job ID {reference!r}; see `sub-claude list --all`")
+            raise SubClaudeError("unknown_id", f"{UNKNOWN_JOB} {reference!r}; see `sub-claude list --all`")
         return matches[0]
 
     def with_descendants(self, jobs: Iterable[Job]) -> list[Job]:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from sub_claude.claude.environment import SLOT_TOKEN
 from sub_claude.client import AUTO, LOCAL, UNFINISHED
-from sub_claude.errors import SubClaudeError
+from sub_claude.errors import UNKNOWN_JOB, SubClaudeError
 from sub_claude.hosts import registry
 from sub_claude.hosts.records import Records, is_id
 from sub_claude.hosts.remote import Member, Remote
@@ -16,9 +17,6 @@ if TYPE_CHECKING:
     from sub_claude.client import Client
 
     OnItem = Callable[[Any], None] | None
-
-_SLOT_TOKEN = "SUB_CLAUDE_SLOT_TOKEN"  # Its home in claude/ is slow to import.
-_UNKNOWN_JOB = "unknown job ID"
 
 
 class Router:
@@ -44,7 +42,7 @@ class Router:
         """No other daemon knows a worker's limits, so its calls stay here. Ours knows one that dropped its token."""
         if self._is_worker is None:
             here = self.member(LOCAL)
-            has_token = _SLOT_TOKEN in self.client.env
+            has_token = SLOT_TOKEN in self.client.env
             self._is_worker = has_token or (here.is_daemon_running() and here.call("whoami")["is_worker"])
         return self._is_worker
 
@@ -117,7 +115,7 @@ class Router:
         try:
             return self.call_on(self.member(known or LOCAL), operation, on_item, fields)
         except SubClaudeError as error:
-            if _UNKNOWN_JOB not in error.message or error.code != "unknown_id":
+            if UNKNOWN_JOB not in error.message or error.code != "unknown_id":
                 raise
             if not (known := self._search(reference, [n for n in (LOCAL, *self.others()) if n != (known or LOCAL)])):
                 raise
@@ -147,7 +145,7 @@ class Router:
                 found.append(answer.host)
             elif answer.error.code != "unknown_id":
                 out_of_reach.append(answer.error)
-            elif _UNKNOWN_JOB not in answer.error.message:  # It fits several jobs there.
+            elif UNKNOWN_JOB not in answer.error.message:  # It fits several jobs there.
                 raise answer.error
         for error in out_of_reach:
             self.client.on_note(error.message)
