@@ -63,6 +63,28 @@ def test_each_verbosity_live_offloaded_restarted_and_pruned(fleet):
     assert re.search("first.*answer one.*second.*third$", fleet.api.requests[-1].prompt, re.S)
 
 
+@pytest.mark.fake_only
+def test_a_followup_waits_for_a_transcript_that_trails_the_clear(fleet):
+    fleet.scenario(rules({"prompt": "recall", "text": "heard [{history}]"}, transcript_lag=1))
+    fleet.run("pool", "init", "--size", "1")
+    with fleet.client() as client:
+        job, other = client.start("first")["id"], client.start("other")["id"]
+        client.wait(other)
+        done = client.wait(client.followup(job, "recall")["id"])
+    assert (done["response"], done["notes"]) == ("heard [first]", [])
+
+
+def test_a_transcript_that_was_deleted_while_in_use_is_retold(fleet):
+    job = finished_job(fleet, "first")
+    fleet.run("offload", job)
+    [transcript] = fleet.home.rglob(f"{fleet.job(job)['session_id']}.jsonl")
+    last_record = transcript.read_text().splitlines(keepends=True)[-1]
+    assert json.loads(last_record)["type"] == "cost-state"
+    transcript.write_text(last_record)
+    assert "no longer has this conversation" in fleet.cli("followup", job, "second", "--block").stderr
+    assert re.search("first.*You said: first.*second$", fleet.api.requests[-1].prompt, re.S)
+
+
 def test_raw_has_the_answer_and_nothing_of_the_slots_earlier_jobs(fleet):
     fleet.scenario(rules({"prompt": "long", "text": "\n\n".join(f"EARLIER {n}" for n in range(100))}))
     fleet.run("pool", "init", "--size", "1")

@@ -156,8 +156,10 @@ def test_transcript_lag(stage):
     stage.switch_on(transcript_lag=600)
     tui = stage.launch()
     path = turn(tui, "hello")["transcript_path"]
-    assert read_records(path) == []
     switch(tui, "/clear")
+    assert read_records(path) == []
+    tui.submit("/exit")
+    assert tui.exit_code() == 0
     assert "You said: hello" in str(read_records(path))
 
 

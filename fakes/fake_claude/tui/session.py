@@ -83,6 +83,7 @@ class Session:
         self.denials: list[Json] = []
         self.announcing: asyncio.Task[None] | None = None
         self.was_told_of_auto_mode = False
+        self._left: list[Transcript] = []
         self._begin_as_launched()
 
     def _begin_as_launched(self) -> None:
@@ -168,7 +169,10 @@ class Session:
         if self.transcript.records:
             cost = {"totalCostUSD": self.cost(), "modelUsage": self.model_usage()}
             self.transcript.write({"type": "cost-state", "sessionId": self.id, **cost})
-        self.transcript.flush()
+        self._left = [*(left for left in self._left if left.lags), self.transcript]
+        if reason not in ("clear", "resume"):
+            for left in self._left:
+                left.flush()
         await self.fire("SessionEnd", reason, reason=reason)
 
     async def stop_background_work(self) -> None:

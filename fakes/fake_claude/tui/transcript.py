@@ -107,6 +107,10 @@ class Transcript:
             self._unwritten.append(record)
             self._timer = self._timer or asyncio.get_running_loop().call_later(self._lag, self.flush)
 
+    @property
+    def lags(self) -> bool:
+        return self._timer is not None
+
     def flush(self) -> None:
         if self._timer is None:
             return

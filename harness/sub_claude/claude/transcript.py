@@ -20,6 +20,7 @@ _KINDS: dict[str, Kind] = {
     "oauth_org_not_allowed": "sign_in",
     "billing_error": "billing",
 }
+_TAIL_BYTES = 2**16
 _MODEL_LIMIT = re.compile(r"seven_day_(opus|sonnet|haiku|fable)|hit your (opus|sonnet|haiku|fable) ", re.IGNORECASE)
 
 
@@ -79,6 +80,17 @@ def size_of(path: str | None) -> int:
         return os.path.getsize(path or "")
     except OSError:
         return 0
+
+
+def is_closed(transcript: str, offset: int) -> bool:
+    """Whether it has gained, past `offset`, the record that Claude Code writes last as it leaves a conversation."""
+    tail = max(offset, size_of(transcript) - _TAIL_BYTES)
+    return any(record.type == "cost-state" for record, _ in _records(transcript, tail))
+
+
+def has_messages(transcript: str) -> bool:
+    """One that was deleted while in use comes back without them, and resumes as an empty conversation."""
+    return any(record.type in ("user", "assistant") for record, _ in _records(transcript, 0))
 
 
 @dataclass

@@ -86,17 +86,18 @@ async def clear_conversation(slot: Slot) -> None:
 
 async def load_conversation(slot: Slot, job: Job) -> None:
     """Makes the slot's empty conversation the job's, resuming the one that it had, if that can be."""
-    tui, ledger = slot.tui, slot.daemon.ledger
+    tui, ledger, pools = slot.tui, slot.daemon.ledger, slot.daemon.pools
+    await pools.changed.until(lambda: not pools.is_leaving(job))
     assert tui.session is not None
     folder = os.path.dirname(tui.session.transcript_path)
     if job.session_id and job.transcript:
         has_moved = os.path.dirname(job.transcript) != folder
-        if not os.path.exists(job.transcript):
+        if _is_gone(slot, job, job.transcript):
             if job.ended:
                 raise SubClaudeError("refused", f"Claude Code no longer has the conversation of job {job.id}")
             ledger.note(job, "Claude Code no longer has this conversation, so a new one was told what happened in it")
             job.session_id = None
-        elif has_moved and job.interrupted and slot.daemon.pools.config().fleet.handover == "fresh":
+        elif has_moved and job.interrupted and pools.config().fleet.handover == "fresh":
             job.session_id = None
         else:
             job.transcript = await trio.to_thread.run_sync(transcript.carry, job.transcript, folder)
@@ -107,3 +108,11 @@ async def load_conversation(slot: Slot, job: Job) -> None:
                 await tui.until(lambda: tui.is_painted, SECONDS_TO_PAINT)
                 raise tui.problem("resume_refused", "Claude Code did not resume the conversation")
     slot.resident = job
+
+
+def _is_gone(slot: Slot, job: Job, path: str) -> bool:
+    if transcript.has_messages(path):
+        return False
+    # One whose only prompt a hook refused has no messages either, and has lost nothing.
+    entries = slot.daemon.store.entries(job.id)
+    return not os.path.exists(path) or any(entry.kind in ("text", "tool_call") for entry in entries)

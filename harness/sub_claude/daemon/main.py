@@ -152,5 +152,5 @@ async def _wind_down(daemon: Daemon, server: Server) -> None:
             daemon.pools.end_turn(job, "stopped", error=STOPPED_WITH_DAEMON)
         elif job and not job.ended:
             daemon.ledger.change(job, "queued")
-    await daemon.pools.changed.until(lambda: not daemon.pools.slots)
+    await daemon.pools.changed.until(lambda: not (daemon.pools.slots or daemon.pools.unwritten))
     await server.dismiss_clients()

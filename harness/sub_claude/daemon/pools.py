@@ -63,6 +63,7 @@ class Pools:
         self.templates: dict[str, list[Launch]] = {}  # What each pool starts ahead of need.
         self.launch_errors: dict[str, SubClaudeError] = {}
         self.loads: dict[str, Load] = {}
+        self.unwritten: set[str] = set()  # Jobs that have left a slot, which has yet to finish their transcripts.
         self.parking = Parking(daemon)
         self.changed = Signal()
         self._config = Config()
@@ -96,7 +97,7 @@ class Pools:
         )
 
     def is_leaving(self, job: Job) -> bool:
-        return any(state.leaving == job.id for state in self.slots)
+        return job.id in self.unwritten or any(state.leaving == job.id for state in self.slots)
 
     def enqueue(self, job: Job, first: bool = False) -> None:
         if job.state != "queued":

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import trio
 
 from sub_claude.changes import Signal
-from sub_claude.claude import executable
+from sub_claude.claude import executable, transcript
 from sub_claude.claude.environment import SLOT_TOKEN
 from sub_claude.claude.hooks import Hook, StatusLine
 from sub_claude.claude.launch import SlotFiles
@@ -36,6 +36,7 @@ if TYPE_CHECKING:
 
 # A longer one is saved only as the job leaves its slot, or each turn would cost more than the one before.
 LONGEST_SCREEN_SAVED_EACH_TURN = 20_000
+SECONDS_FOR_LAST_RECORDS = 5.0
 
 log = logging.getLogger(__name__)
 
@@ -169,30 +170,46 @@ class Slot:
         await self.tui.until(lambda: self.tui.is_painted, SECONDS_TO_PAINT)
         if self.resident and self._saved_characters > LONGEST_SCREEN_SAVED_EACH_TURN:
             self.daemon.store.drop_screen(self.resident.id)
-            self.daemon.store.commit()
-            self.is_painting = False
-            self.changed.notify()
         else:
-            self._save_screen()
+            self._store_screen()
+        self._end_painting()
 
     def _save_screen(self) -> None:
+        self._store_screen()
+        self._end_painting()
+
+    def _store_screen(self) -> None:
         if self.resident and self._has_new_output and self.daemon.ledger.get(self.resident.id):
             self.daemon.store.put_screen(self.resident.id, text := self.tui.screen.contents())
             self._saved_characters = len(text)
-            self.daemon.store.commit()
-        self.is_painting = self._has_new_output = False
+        self._has_new_output = False
+
+    def _end_painting(self) -> None:
+        self.daemon.store.commit()
+        self.is_painting = False
         self.changed.notify()
 
     async def _let_go(self) -> None:
         self._save_screen()
         job, self.resident, self._saved_characters = self.resident, None, 0
+        written = transcript.size_of(job.transcript) if job else 0
         await clear_conversation(self)
-        await self._release(job)
+        if job and job.transcript:
+            self.daemon.pools.unwritten.add(job.id)
+            self.daemon.nursery.start_soon(self._see_off, job, job.transcript, written)
+        self._release()
 
-    async def _release(self, job: Job | None) -> None:
-        """Only now has Claude Code written the whole transcript, so only now may another slot take the job."""
-        if job:
-            await self.daemon.meter.count(job)
+    async def _see_off(self, job: Job, path: str, written: int) -> None:
+        """The end of a transcript can trail the /clear, and nothing announces it. The slot goes on meanwhile."""
+        pools = self.daemon.pools
+        with trio.move_on_after(SECONDS_FOR_LAST_RECORDS):
+            while self.state in pools.slots and not transcript.is_closed(path, written):  # noqa: ASYNC110
+                await trio.sleep(0.03)
+        await self.daemon.meter.count(job)
+        pools.unwritten.discard(job.id)
+        pools.changed.notify()
+
+    def _release(self) -> None:
         self.state.leaving, self.awaits_status_line = None, False
         self.changed.notify()
         self.daemon.pools.dispatch()
@@ -205,7 +222,9 @@ class Slot:
         offspring = [] if self.tui.end else await trio.to_thread.run_sync(processes.descendants, self.tui.pty.pid)
         await self.tui.pty.close()
         await trio.to_thread.run_sync(lambda: processes.end(offspring + processes.marked(SLOT_TOKEN, self.token)))
-        await self._release(job)
+        if job:
+            await self.daemon.meter.count(job)
+        self._release()
 
     def _fail(self, cause: BaseException) -> None:
         error = explained(cause)

@@ -62,6 +62,7 @@ async def settle_usage(daemon: Daemon, job: Job) -> None:
     for slot in list(daemon.pools.slots.values()):
         if job.id in (slot.state.job, slot.state.leaving) and job.ended:
             await slot.changed.until(lambda: not slot.awaits_status_line, SECONDS_FOR_STATUS_LINE)  # noqa: B023
+    await daemon.pools.changed.until(lambda: job.id not in daemon.pools.unwritten, SECONDS_FOR_STATUS_LINE)
     await daemon.meter.count(job)
 
 
