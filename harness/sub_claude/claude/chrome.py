@@ -99,6 +99,12 @@ def is_painted_at_rest(screen: str) -> bool:
     return parts is not None and "esc to interrupt" not in parts[1] and not _SPINNER.fullmatch(last_lines(screen, 1))
 
 
+def asks_to_review(screen: str) -> bool:
+    """Whether the box holds text, above the notice that invisible characters were taken out of a prompt."""
+    box, footer = _split_at_box(screen) or ("", "")
+    return bool(box) and "invisible character" in footer
+
+
 def read_dialog(screen: str) -> Dialog | None:
     if not screen.strip() or _split_at_box(screen) or open_draft(screen):
         return None

@@ -5,12 +5,14 @@ import os
 import shlex
 from dataclasses import dataclass
 from typing import Any
+from urllib.parse import urlsplit
 
-from sub_claude.claude.accounts import config_directory
+from sub_claude.claude.accounts import config_directory, read_settings
 from sub_claude.claude.environment import SILENCING
 from sub_claude.claude.hooks import HTTP_EVENTS
 from sub_claude.core.job import Options
 from sub_claude.files import write_private
+from sub_claude.user_files import table
 
 # As the plugin names it, and as one would by hand. A copy costs each slot 80 MB, and a worker has the command line.
 OUR_MCP_SERVERS = ("plugin:worker-fleet:workers", "sub-claude")
@@ -32,7 +34,7 @@ class SlotFiles:
         return os.path.join(self.folder, name)
 
 
-def write_files(files: SlotFiles, hook_url: str, env: dict[str, str], extra_settings: dict[str, Any]) -> None:
+def write_files(files: SlotFiles, hook_url: str, env: dict[str, str], cwd: str, extra_settings: dict[str, Any]) -> None:
     own_editor = env.get("VISUAL") or env.get("EDITOR") or "vi"
     write_private(files["editor"], _EDITOR.format(prompt=shlex.quote(files["prompt"]), own=own_editor), 0o700)
 
@@ -46,11 +48,13 @@ def write_files(files: SlotFiles, hook_url: str, env: dict[str, str], extra_sett
         return {"type": "http", "url": hook_url, "timeout": SECONDS_TO_ANSWER if event == "PermissionRequest" else 60}
 
     hooks = {event: post(event) for event in HTTP_EVENTS} | {"SessionStart": into("sessions")}  # It runs no http hook.
+    variables = extra_settings.get("env", {})
+    variables = variables | _bypass_proxy(hook_url, env | table(read_settings(env, cwd), "env") | variables)
     settings = {
         **extra_settings,
         "hooks": {event: [{"hooks": [hook]}] for event, hook in hooks.items()},
         "statusLine": into("status-line"),
-        "env": {**extra_settings.get("env", {}), **dict.fromkeys(SILENCING, ""), "VISUAL": files["editor"]},
+        "env": {**variables, **dict.fromkeys(SILENCING, ""), "VISUAL": files["editor"]},
         "deniedMcpServers": [{"serverName": name} for name in OUR_MCP_SERVERS],
         "tui": "default",  # The full-screen renderer has no scrollback.
         "autoContinueAtUsageLimit": False,  # Or a job that has moved on would be continued here too.
@@ -59,6 +63,15 @@ def write_files(files: SlotFiles, hook_url: str, env: dict[str, str], extra_sett
         "promptSuggestionEnabled": False,
     }
     write_private(files["settings.json"], json.dumps(settings))
+
+
+def _bypass_proxy(hook_url: str, env: dict[str, Any]) -> dict[str, str]:
+    """Or 2.1.299 would post our hooks, with every prompt and answer, to the user's proxy."""
+    if not any(value and name.lower() in ("http_proxy", "https_proxy", "all_proxy") for name, value in env.items()):
+        return {}
+    lists = {name: env[name] for name in ("NO_PROXY", "no_proxy") if env.get(name)}
+    ours = urlsplit(hook_url).netloc
+    return {name: f"{hosts},{ours}" for name, hosts in lists.items() if hosts != "*"} if lists else {"NO_PROXY": ours}
 
 
 def extensions_stamp(env: dict[str, str], *directories: str) -> str:

@@ -94,7 +94,7 @@ class Tui:
         self._mode = (options.permission_mode or "").replace("manual", "default")
         self.directories = {cwd}
         with server.url_for(self._on_hook) as url:
-            launch.write_files(self._files, url, env, extra)
+            launch.write_files(self._files, url, env, cwd, extra)
             async with trio.open_nursery() as nursery:
                 for name, receive in (("sessions", self._on_session), ("status-line", self._on_status_line)):
                     await nursery.start(self._read_pipe, name, receive)
@@ -134,6 +134,11 @@ class Tui:
         """Whether what we last entered is in the box. Judged by its start, whatever wrapping or hint comes after."""
         shown = "".join((chrome.input_box(self.screen.text()) or "").split())
         return bool(self._entered) and shown.startswith("".join(self._entered.split())[:20])
+
+    @property
+    def holds_back_entry(self) -> bool:
+        """2.1.299 spends the first Enter on removing invisible characters."""
+        return self.is_at_box and chrome.asks_to_review(self.screen.text())
 
     def _shows_box(self) -> bool:
         return chrome.input_box(self.screen.text()) is not None or chrome.open_draft(self.screen.text()) is not None
@@ -194,6 +199,11 @@ class Tui:
             self._entered, self._has_drawn, self.has_reported = text.strip()[:200], False, False
             await self.pty.write(pasted + keys.ENTER)
             return True
+
+    async def confirm_entry(self) -> None:
+        async with self.keyboard:
+            if self.holds_back_entry:
+                await self.pty.write(keys.ENTER)
 
     async def _edit_box(self, text: str) -> bool:
         with trio.move_on_after(SECONDS_TO_REACT):

@@ -44,18 +44,32 @@ async def start_up(slot: Slot) -> None:
 async def enter_when_ready(slot: Slot, text: str, was_taken: Callable[[], object], patience: float) -> None:
     """Sends text to the input box once the process is there, and gives it so many seconds to show that it took it."""
     tui, attendant = slot.tui, slot.attendant
+
+    def has_reacted() -> object:
+        return was_taken() or attendant.dealt_with > dialogs
+
     for _ in range(5):
         if not await attendant.attend(lambda: tui.is_at_box, SECONDS_TO_REACT):
             break
         if not await tui.enter(text):
             continue
         dialogs = attendant.dealt_with
-        await attendant.attend(lambda: was_taken() or attendant.dealt_with > dialogs, patience)  # noqa: B023
+        await _await_reaction(slot, has_reacted, patience)
         # A dialog that opens just as we write ignores the Enter. Only then is it certain that nothing was sent.
         if attendant.dealt_with == dialogs or await tui.until(was_taken, SECONDS_TO_PAINT) or not tui.still_holds_entry:
             return
         tui.box_may_hold_text = True
     raise tui.problem(WEDGED, "Claude Code did not come to its input box")
+
+
+async def _await_reaction(slot: Slot, has_reacted: Callable[[], object], patience: float) -> None:
+    tui, attendant = slot.tui, slot.attendant
+    deadline = attendant.unblocked_time() + patience
+    while (left := deadline - attendant.unblocked_time()) > 0 and not has_reacted():
+        is_held = await attendant.attend(lambda: has_reacted() or tui.holds_back_entry, left)
+        # The notice outlasts the prompt that caused it, so it counts only if this one stays in the box.
+        if is_held and not await tui.until(has_reacted, SECONDS_TO_PAINT):
+            await tui.confirm_entry()
 
 
 async def _switch(slot: Slot, source: str, command: str) -> bool:
