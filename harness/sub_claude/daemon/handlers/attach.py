@@ -6,7 +6,7 @@ import trio
 from sub_claude import protocol
 from sub_claude.daemon.call import Call
 from sub_claude.daemon.handlers.registry import handles
-from sub_claude.daemon.handlers.steering import bring_into_slot
+from sub_claude.daemon.residence import bring_into_slot
 from sub_claude.daemon.viewers import Viewer
 
 SECONDS_BETWEEN_REPAINTS = 0.03

@@ -6,7 +6,7 @@ from msgspec.structs import asdict
 
 from sub_claude import protocol
 from sub_claude.daemon.call import Call
-from sub_claude.daemon.handlers.profiles import changing
+from sub_claude.daemon.fleet_changes import changing
 from sub_claude.daemon.handlers.registry import handles
 from sub_claude.errors import SubClaudeError
 from sub_claude.fleet.config_file import Document

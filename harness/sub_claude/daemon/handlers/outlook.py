@@ -8,8 +8,8 @@ from sub_claude.core import routing
 from sub_claude.core.scheduler import PoolSettings
 from sub_claude.daemon.call import Call
 from sub_claude.daemon.drafts import draft_job
-from sub_claude.daemon.handlers.reading import mark_unread, news_signal, next_up
 from sub_claude.daemon.handlers.registry import handles
+from sub_claude.daemon.unread import mark_unread, news_signal, next_up
 from sub_claude.errors import SubClaudeError
 from sub_claude.fleet.project import top_level
 

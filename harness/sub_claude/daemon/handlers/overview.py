@@ -11,8 +11,8 @@ from sub_claude import protocol
 from sub_claude.core.job import Job
 from sub_claude.daemon import views
 from sub_claude.daemon.call import Call
-from sub_claude.daemon.handlers.pools import describe_pool
 from sub_claude.daemon.handlers.registry import handles
+from sub_claude.daemon.pool_views import describe_pool
 from sub_claude.daemon.profile_views import describe_profile
 
 WAITING_JOBS_SHOWN = 50  # Of each state.

@@ -1,9 +1,8 @@
 """The commands that change profiles, and the one that readies a profile for a `claude` of the user's own."""
 
-import contextlib
 import json
 import os
-from collections.abc import AsyncIterator, Callable
+from collections.abc import Callable
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -14,6 +13,7 @@ from sub_claude import protocol
 from sub_claude.claude import accounts, executable
 from sub_claude.core.config import Config, Profile
 from sub_claude.daemon.call import Call
+from sub_claude.daemon.fleet_changes import changing
 from sub_claude.daemon.handlers.registry import handles
 from sub_claude.daemon.profile_views import account_of, describe_profile, warnings_of_twins
 from sub_claude.errors import SubClaudeError
@@ -23,19 +23,6 @@ from sub_claude.fleet.config_file import Document
 
 _JOB_DEFAULTS = ("model", "effort", "permission-mode", "tools", "allowed-tools")
 _CAN_BE_UNSET = (*_JOB_DEFAULTS, "max-jobs", "key-env", "key-command")
-_one_at_a_time = trio.Lock()
-
-
-@contextlib.asynccontextmanager
-async def changing(call: Call) -> AsyncIterator[list[str]]:
-    """A change spans the file, the keyring and a directory, so it ends even if its caller leaves. Yields its notes."""
-    call.require_user("change profiles or the fleet")
-    notes: list[str] = []
-    async with _one_at_a_time:
-        with trio.CancelScope(shield=True):
-            yield notes
-    for note in notes:
-        await call.note(note)
 
 
 def _find(config: Config, name: str) -> Profile:

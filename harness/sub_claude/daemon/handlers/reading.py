@@ -1,22 +1,20 @@
 """wait, result, capture, status, list and events."""
 
 import math
-import time
 from collections import OrderedDict
 from typing import Any
 
 import trio
 
 from sub_claude import protocol
-from sub_claude.changes import Signal
 from sub_claude.claude.turn import TurnTracker
-from sub_claude.core import quota
 from sub_claude.core.job import Job
 from sub_claude.daemon import views
 from sub_claude.daemon.call import Call
 from sub_claude.daemon.handlers.registry import handles
 from sub_claude.daemon.ledger import EVERYONE
 from sub_claude.daemon.parking import describe_limit
+from sub_claude.daemon.unread import mark_unread, needs_attention, news_signal, next_up
 from sub_claude.errors import SubClaudeError
 
 LIST_BATCH = 500
@@ -37,7 +35,7 @@ async def wait(call: Call, request: protocol.Wait) -> object:
     changed, told = call.daemon.ledger.signal(job.id), set[str]()
 
     def is_over() -> bool:
-        return (job.has_ended_turn(request.turn) if request.turn else job.ended) or _needs_attention(job, request)
+        return (job.has_ended_turn(request.turn) if request.turn else job.ended) or needs_attention(job, request)
 
     def news() -> list[str]:
         notes = job.notes if request.turn in (None, job.turn) else []
@@ -104,36 +102,6 @@ class _Follower:
             await self._call.send("".join(texts))
 
 
-def _needs_attention(job: Job, request: protocol.Wait) -> bool:
-    if job.limit is None:
-        return job.state == "blocked"
-    on_limit = request.on_limit or job.options.on_limit
-    return on_limit == "fail" or (on_limit is None and not quota.is_worth_waiting_for(job.limit, time.time()))
-
-
-def news_signal(call: Call, request: protocol.Wait) -> Signal:
-    """Tells of each change that a bare wait may care about."""
-    if request.scope != "own":
-        call.require_user("take other callers' results")
-    return call.daemon.ledger.signal(call.caller if request.scope == "own" else EVERYONE)
-
-
-def next_up(call: Call, request: protocol.Wait) -> tuple[str, Job | None]:
-    """How things stand for a bare wait (ready, running, stuck or empty), and the job that it would give now."""
-    ledger, is_own = call.daemon.ledger, request.scope == "own"
-    mine, values = ("caller = ? AND", [call.caller]) if is_own else ("", [])
-    if unread := ledger.where(f"{mine} unread ORDER BY updated_at LIMIT 1", *values):
-        return "ready", unread[0]
-    active = [job for job in ledger.active.values() if not is_own or job.caller == call.caller]
-    stuck = [job for job in active if _needs_attention(job, request)]
-    if unseen := [job for job in stuck if job.request and job.request.id != job.shown.get(call.caller)]:
-        return "ready", unseen[0]
-    if len(stuck) < len(active):
-        return "running", None
-    # One that was shown before comes up again only when nothing else can, since waiting would then never end.
-    return ("stuck", stuck[0]) if stuck else ("empty", None)
-
-
 async def _next_to_end(call: Call, request: protocol.Wait, timeout: float) -> Job:
     if request.key and request.key in _given:
         return call.find(_given[request.key])
@@ -153,13 +121,6 @@ async def _next_to_end(call: Call, request: protocol.Wait, timeout: float) -> Jo
         if len(_given) > 1000:
             _given.popitem(last=False)
     return found[0]
-
-
-def mark_unread(call: Call, job: Job, turn: int, unread: bool) -> None:
-    """A worker that reads another caller's job leaves the result for that caller's bare wait."""
-    if job.turn == turn and job.ended and job.unread != unread and call.may_steer(job):
-        job.unread = unread
-        call.daemon.ledger.save(job)
 
 
 async def _outcome(

@@ -7,18 +7,15 @@ import trio
 
 from sub_claude import protocol
 from sub_claude.claude.chrome import Dialog
-from sub_claude.core import scheduler
 from sub_claude.core.job import ANYONE, Failure, Job, Request
-from sub_claude.daemon import views, worktrees
+from sub_claude.daemon import views
 from sub_claude.daemon.call import Call
 from sub_claude.daemon.handlers.registry import handles
-from sub_claude.daemon.pools import Load
-from sub_claude.daemon.slot import Slot
+from sub_claude.daemon.residence import bring_into_slot, forget_jobs, vacate
 from sub_claude.daemon.state import Daemon
 from sub_claude.errors import SubClaudeError
 from sub_claude.terminal import keys
 
-SECONDS_TO_LOAD = 120
 SECONDS_BETWEEN_KEYS = 0.06  # Closer than this, Escape and the next key read as one.
 
 
@@ -125,64 +122,16 @@ async def clean(call: Call, request: protocol.Clean) -> object:
     return [job.id for job in targets]
 
 
-async def forget_jobs(call: Call, jobs: Sequence[Job]) -> None:
-    daemon, pools = call.daemon, call.daemon.pools
-    with pools.batch():
-        for job in jobs:
-            if not job.ended:
-                pools.abort(job, "it was cleaned away")
-            elif slot := pools.slot_of(job):
-                _offload(slot)
-            pools.give_up(job, SubClaudeError("unknown_id", f"job {job.id} was cleaned away"))
-    await pools.changed.until(lambda: not any(map(pools.is_leaving, jobs)))
-    daemon.ledger.forget(job for job in jobs if job.ended and not pools.slot_of(job))
-    daemon.extra_envs.sweep()
-    for leftover in filter(None, map(worktrees.describe_leftover, jobs)):
-        await call.note(leftover)
-
-
 @handles(protocol.Offload)
 async def offload(call: Call, request: protocol.Offload) -> object:
     job, pools = call.find_to_steer(request.job), call.daemon.pools
     if not job.ended:
         raise SubClaudeError("refused", f"job {job.id} is {job.state}; wait for it or stop it first")
     if (slot := pools.slot_of(job)) and slot.state.phase == "idle":
-        _offload(slot)
+        vacate(slot)
         pools.dispatch()
     await pools.changed.until(lambda: not pools.is_leaving(job))
     return views.describe(call.daemon, job)
-
-
-def _offload(slot: Slot) -> None:
-    action = scheduler.offload(slot.state)
-    if isinstance(action, scheduler.Close):
-        slot.close(action.reason)
-    else:
-        slot.clear()
-
-
-async def bring_into_slot(call: Call, job: Job) -> Slot:
-    """The job's slot, once its process is up. An offloaded job is loaded first."""
-    pools = call.daemon.pools
-    wish = pools.loads.get(job.id)
-    if job.ended and not wish and not pools.slot_of(job):
-        if job.session_id is None:
-            raise SubClaudeError("refused", f"job {job.id} never began a conversation; use `followup`")
-        if not job.profile:
-            call.daemon.accounts.check_credential(job, call.job_env)
-        pools.load(wish := Load(job, call.job_env))
-    if wish and not await pools.changed.until(lambda: job.id not in pools.loads, SECONDS_TO_LOAD):
-        if not pools.slot_of(job):
-            pools.withdraw(job)
-        raise SubClaudeError("refused", f"no slot came free for job {job.id}; see `sub-claude pool status`")
-    if wish and wish.error:
-        raise wish.error
-    slot = pools.slot_of(job)
-    if slot:
-        await slot.changed.until(lambda: slot.job is not job or slot.resident is job or job.state == "blocked")
-    if slot is None or slot.job is not job:
-        raise SubClaudeError("refused", f"job {job.id} is {job.state}, and has no slot yet")
-    return slot
 
 
 @handles(protocol.Pin)
