@@ -40,6 +40,22 @@ def test_fan_out_has_a_limit_and_stop_reaches_the_tree(fleet):
 
 
 @pytest.mark.fake_only
+def test_cleaning_children_up_makes_no_room_for_more_than_500(fleet):
+    (fleet.project / "churn.py").write_text(
+        "from sub_claude.client import Client\n"
+        "client = Client()\n"
+        "client.start('hold')  # It takes the one slot that we are owed, so the others stay queued.\n"
+        "for started in range(2, 600):\n"
+        "    client.call('clean', job=client.start('never')['id'], force=True)\n"
+        "    print(started, flush=True)\n"
+    )
+    fleet.scenario(rules(HELD, bash("^churn", "python3 churn.py > counts")))
+    fleet.run("pool", "init", "--size", "1", "--allowed-tools", "Bash")
+    assert "its limit of 500 jobs" in fleet.ask("churn")
+    assert (fleet.project / "counts").read_text().split()[-1] == "500"
+
+
+@pytest.mark.fake_only
 def test_a_profiles_cap_cannot_keep_a_child_from_its_waiting_parent(fleet):
     fleet.scenario(rules(bash("^parent", f"{ASK} child --block 2>/dev/null")))
     fleet.add_profiles("a")

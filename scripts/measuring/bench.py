@@ -18,7 +18,7 @@ SPEED = (
     speed.handover,
     speed.remote,
 )
-SCALE = (scale.idle, scale.wide, scale.queue, scale.stored, scale.hogs, scale.long)
+SCALE = (scale.idle, scale.wide, scale.queue, scale.full, scale.stored, scale.hogs, scale.long)
 CASES = {"speed": SPEED, "scale": SCALE} | {case.__name__: (case,) for case in SPEED + SCALE}
 
 

@@ -13,6 +13,7 @@ import psutil
 from fake_claude.fleet import Fleet
 from measuring.speed import block, new_fleet, ours
 from measuring.timing import compare, timed
+from sub_claude.core import limits
 from sub_claude.daemon.store import Store
 
 
@@ -73,6 +74,19 @@ def queue(rounds: int) -> None:
         print(f"  all done in {seconds:.0f} s, daemon {megabytes(daemon_of(fleet))}")
 
 
+def full(rounds: int) -> None:
+    with new_fleet(1, real=False) as fleet, fleet.client() as client:
+        fleet.scenario({"rule": [{"gate": "go"}]})
+        seconds = timed(lambda: [client.start(f"job {number}") for number in range(limits.QUEUED_JOBS)])
+        began = time.perf_counter()
+        refused = fleet.cli("start", "one too many")
+        refusing = time.perf_counter() - began
+        assert (refused.returncode, "which is the limit" in refused.stderr) == (2, True), refused
+        print(f"\n{limits.QUEUED_JOBS:,} unfinished jobs: {seconds:.0f} s, daemon {megabytes(daemon_of(fleet))}")
+        print(f"  the next is refused in {1000 * refusing:.0f} ms")
+        print(f"  pool stop cancels them in {ours(fleet, 'pool', 'stop', expect=''):.1f} s")
+
+
 def stored(rounds: int) -> None:
     with new_fleet(1, real=False) as few, new_fleet(1, real=False) as lots:
         for fleet in (few, lots):
@@ -125,8 +139,9 @@ def long(rounds: int) -> None:
     with new_fleet(1) as fleet, fleet.client() as client:
         job, daemon, costs = client.wait(client.start("hello")["id"])["id"], daemon_of(fleet), []
         for _ in range(6):
-            before = sum(daemon.cpu_times()[:2])
+            before, read = sum(daemon.cpu_times()[:2]), daemon.io_counters().read_chars
             for _ in range(50):
                 client.wait(client.followup(job, "hello")["id"])
-            costs.append(f"{1000 * (sum(daemon.cpu_times()[:2]) - before) / 50:.1f}")
-        print(f"\nThe daemon's CPU for a turn, in ms, for each 50 of a conversation's 300 turns: {', '.join(costs)}")
+            cpu, read = sum(daemon.cpu_times()[:2]) - before, daemon.io_counters().read_chars - read
+            costs.append(f"{1000 * cpu / 50:.1f} ms, {read / 50_000:.0f} kB")
+        print(f"\nThe daemon's CPU and reading for a turn, in each 50 of a conversation's 300:\n  {'; '.join(costs)}")
