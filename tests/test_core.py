@@ -37,6 +37,7 @@ class Fleets(RuleBasedStateMachine):
             PoolState(str(n), PoolSettings(size=size, ttl=0), expected={"- 0"}) for n, size in enumerate(sizes)
         ]
         self.slots, self.jobs, self.granted, self.ended = [], {}, {}, set()
+        self.unwritten = set()
         self.health = {name: Health() for name in (*CONFIG.profiles, routing.PLAIN)}
 
     def in_phase(self, *phases):
@@ -62,11 +63,12 @@ class Fleets(RuleBasedStateMachine):
 
     def dispatch(self):
         for _ in range(500):
-            match scheduler.next_action(self.pools, self.slots, self.wants, self.cap, self.now):
+            match scheduler.next_action(self.pools, self.slots, self.wants, self.cap, self.now, self.unwritten):
                 case None:
                     return
                 case scheduler.Run(pool, waiting, slot, lent):
                     identity, profile = self.granted[waiting.job]
+                    assert waiting.job not in self.unwritten
                     assert profile in self.jobs[waiting.job][1][1]
                     assert not self.health[profile].rest_for(None, self.now)
                     if slot is None:
@@ -123,6 +125,7 @@ class Fleets(RuleBasedStateMachine):
         if slot.phase == "closing":
             self.slots.remove(slot)
         elif slot.leaving:
+            self.unwritten.add(slot.leaving)
             slot.leaving = None
         elif slot.phase == "busy":
             slot.phase, slot.last_used = "idle", self.now
@@ -133,6 +136,7 @@ class Fleets(RuleBasedStateMachine):
     @rule(seconds=st.sampled_from([1, 60, 2000]))
     def let_time_pass(self, seconds):
         self.now += seconds
+        self.unwritten.clear()
 
     @rule(pool=PICK, size=st.integers(1, 3))
     def resize(self, pool, size):
@@ -151,7 +155,7 @@ class Fleets(RuleBasedStateMachine):
         """Nobody starves, even though every parent keeps its slot until its children have ended."""
         self.health = {name: Health() for name in self.health}
         for _ in range(20 + 10 * len(self.jobs)):
-            self.now += 60
+            self.let_time_pass(60)
             self.dispatch()
             waiting_parents = {self.jobs[job][2] for job in self.jobs.keys() - self.ended}
             for slot in list(self.slots):

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from fake_claude import real_claude
 from fake_claude.contract.driver import COLUMNS, DOWN, ENTER, ROWS, Tui
-from fake_claude.contract.stage import Stage, open_stage, switch, turn
+from fake_claude.contract.stage import Stage, leave, open_stage, switch, turn
 
 Event = tuple[float, str, str]
 Mark = Callable[[Tui, str], None]
@@ -42,10 +42,10 @@ def _tool_use(stage: Stage, mark: Mark) -> None:
 
 def _multi_turn(stage: Stage, mark: Mark) -> None:
     tui = stage.launch()
-    session = turn(tui, "Remember the number 42")["session_id"]
+    stop = turn(tui, "Remember the number 42")
     mark(tui, "I will remember 42.")
-    switch(tui, "/clear")
-    switch(tui, f"/resume {session}")
+    leave(tui, stop)
+    switch(tui, f"/resume {stop['session_id']}")
     turn(tui, "What was the number?")
     mark(tui, "The number was 42.")
 

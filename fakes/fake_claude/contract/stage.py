@@ -136,6 +136,13 @@ def switch(tui: Tui, command: str) -> Json:
     return start
 
 
+def leave(tui: Tui, stop: Json) -> Json:
+    """/clear, and wait for the record that closes the transcript of the turn that `stop` ended."""
+    start = switch(tui, "/clear")
+    tui.until("cost-state", lambda: any(one["type"] == "cost-state" for one in read_records(stop["transcript_path"])))
+    return start
+
+
 def read_records(path: str | Path) -> list[Json]:
     whole_lines = Path(path).read_bytes().split(b"\n")[:-1] if Path(path).exists() else []
     return [json.loads(line) for line in whole_lines]

@@ -143,9 +143,15 @@ def process_cap(pools: Iterable[PoolState], configured: int) -> int:
 
 
 def next_action(
-    pools: Collection[PoolState], slots: Collection[SlotState], wants: Wants, cap: int, now: float
+    pools: Collection[PoolState],
+    slots: Collection[SlotState],
+    wants: Wants,
+    cap: int,
+    now: float,
+    unwritten: Collection[str],
 ) -> Action | None:
-    scene = _Scene(slots, cap, now)
+    """`unwritten` are jobs that have left a slot, which has yet to finish their transcripts."""
+    scene = _Scene(slots, cap, now, unwritten)
     # The pool with the least work goes first, so that at the cap a long queue cannot starve another project.
     waiting_pools = sorted(
         (pool for pool in pools if pool.queue),
@@ -168,10 +174,10 @@ def next_deadline(pools: Iterable[PoolState], slots: Collection[SlotState], now:
 
 
 class _Scene:
-    def __init__(self, slots: Collection[SlotState], cap: int, now: float) -> None:
+    def __init__(self, slots: Collection[SlotState], cap: int, now: float, unwritten: Collection[str]) -> None:
         self.slots = [slot for slot in slots if slot.phase != "closing"]
         self.cap, self.now = cap, now
-        self.leaving = {slot.leaving for slot in slots}
+        self.leaving = {*unwritten, *(slot.leaving for slot in slots)}
         self.holding = {slot.job: slot for slot in self.slots if slot.job}
         working = [slot for slot in self.slots if slot.phase in ("busy", "blocked")]
         self.running = {slot.job for slot in working if slot.job}

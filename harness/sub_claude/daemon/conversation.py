@@ -100,8 +100,7 @@ async def clear_conversation(slot: Slot) -> None:
 
 async def load_conversation(slot: Slot, job: Job) -> None:
     """Makes the slot's empty conversation the job's, resuming the one that it had, if that can be."""
-    tui, ledger, pools = slot.tui, slot.daemon.ledger, slot.daemon.pools
-    await pools.changed.until(lambda: not pools.is_leaving(job))
+    tui, ledger = slot.tui, slot.daemon.ledger
     assert tui.session is not None
     folder = os.path.dirname(tui.session.transcript_path)
     if job.session_id and job.transcript:
@@ -111,7 +110,7 @@ async def load_conversation(slot: Slot, job: Job) -> None:
                 raise SubClaudeError("refused", f"Claude Code no longer has the conversation of job {job.id}")
             ledger.note(job, "Claude Code no longer has this conversation, so a new one was told what happened in it")
             job.session_id = None
-        elif has_moved and job.interrupted and pools.config().fleet.handover == "fresh":
+        elif has_moved and job.interrupted and slot.daemon.pools.config().fleet.handover == "fresh":
             job.session_id = None
         else:
             job.transcript = await trio.to_thread.run_sync(transcript.carry, job.transcript, folder)

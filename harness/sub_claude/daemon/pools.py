@@ -63,7 +63,7 @@ class Pools:
         self.templates: dict[str, list[Launch]] = {}  # What each pool starts ahead of need.
         self.launch_errors: dict[str, SubClaudeError] = {}
         self.loads: dict[str, Load] = {}
-        self.unwritten: set[str] = set()  # Jobs that have left a slot, which has yet to finish their transcripts.
+        self.unwritten: set[str] = set()
         self.parking = Parking(daemon)
         self.changed = Signal()
         self._config = Config()
@@ -250,7 +250,7 @@ class Pools:
             pool.expected = {launch.identity for launch in self._usable_templates(pool.key)}
         cap = scheduler.process_cap(self.running.values(), seen.config.fleet.max_processes)
         action = scheduler.next_action(
-            self.running.values(), self.slots, functools.partial(self._wants, seen), cap, time.time()
+            self.running.values(), self.slots, functools.partial(self._wants, seen), cap, time.time(), self.unwritten
         )
         match action:
             case scheduler.Run():

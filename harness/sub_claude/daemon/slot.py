@@ -207,7 +207,7 @@ class Slot:
                 await trio.sleep(0.03)
         await self.daemon.meter.count(job)
         pools.unwritten.discard(job.id)
-        pools.changed.notify()
+        pools.dispatch()
 
     def _release(self) -> None:
         self.state.leaving, self.awaits_status_line = None, False

@@ -4,7 +4,7 @@ import shutil
 import threading
 from pathlib import Path
 
-from fake_claude.contract.stage import Stage, finish, read_records, same, switch, turn
+from fake_claude.contract.stage import Stage, finish, leave, read_records, same, switch, turn
 
 
 def several_blocks(stage: Stage) -> None:
@@ -59,9 +59,10 @@ def users_stop_hook_blocks(stage: Stage) -> None:
 
 def clear_and_resume(stage: Stage) -> None:
     tui = stage.launch()
-    first = turn(tui, "one")["session_id"]
+    stop = turn(tui, "one")
+    first = stop["session_id"]
     stage.write("CLAUDE.md", "NEW-MEMO")
-    assert switch(tui, "/clear")["session_id"] != first
+    assert leave(tui, stop)["session_id"] != first
     turn(tui, "two")
     same(stage.api.requests[-1].history, [])
     assert "NEW-MEMO" in stage.sent()
@@ -76,7 +77,7 @@ def clear_and_resume(stage: Stage) -> None:
 def resume_under_another_login(stage: Stage) -> None:
     a, b = stage.launch("--model", "sonnet", env=stage.login("a")), stage.launch(env=stage.login("b"))
     stop = turn(a, "one")
-    switch(a, "/clear")
+    leave(a, stop)
     copy = Path(b.sink.hooks[0]["transcript_path"]).with_name(f"{stop['session_id']}.jsonl")
     copy.parent.mkdir(parents=True, exist_ok=True)
     shutil.copy(stop["transcript_path"], copy)
