@@ -50,6 +50,13 @@ def finished_job(fleet, prompt, *options, **keywords):
     return job
 
 
+def transcript_of(fleet, job):
+    """Not by a search of the whole home, where Claude Code's lock folders come and go."""
+    name = f"{fleet.job(job)['session_id']}.jsonl"
+    [path] = [*fleet.home.glob(f".claude/projects/*/{name}"), *fleet.home.glob(f".fake-claude/*/projects/*/{name}")]
+    return path
+
+
 def slots(fleet, **keywords):
     with fleet.client(**keywords) as client:
         return client.call("pool_status")["slots"]

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from helpers import FIRST_EXAMPLE, HELD, answer, bash, finished_job, follow_up, rules, start_held
+from helpers import FIRST_EXAMPLE, HELD, answer, bash, finished_job, follow_up, rules, start_held, transcript_of
 
 FIELDS = {"id", "state", "profile", "cwd", "session_id", "parent", "response", "error", "request", "usage", "worktree"}
 
@@ -55,8 +55,7 @@ def test_each_verbosity_live_offloaded_restarted_and_pruned(fleet):
     assert "snapshot" in fleet.cli("capture", job).stderr
     check()
     fleet.run("daemon", "stop")
-    for transcript in fleet.home.rglob(f"{fleet.job(job)['session_id']}.jsonl"):
-        transcript.unlink()
+    transcript_of(fleet, job).unlink()
     check()
     done = fleet.cli("followup", job, "third", "--block")
     assert "no longer has this conversation" in done.stderr
@@ -77,7 +76,7 @@ def test_a_followup_waits_for_a_transcript_that_trails_the_clear(fleet):
 def test_a_transcript_that_was_deleted_while_in_use_is_retold(fleet):
     job = finished_job(fleet, "first")
     fleet.run("offload", job)
-    [transcript] = fleet.home.rglob(f"{fleet.job(job)['session_id']}.jsonl")
+    transcript = transcript_of(fleet, job)
     last_record = transcript.read_text().splitlines(keepends=True)[-1]
     assert json.loads(last_record)["type"] == "cost-state"
     transcript.write_text(last_record)

@@ -6,7 +6,7 @@ import signal
 import psutil
 import pytest
 
-from helpers import HELD, bash, kill_daemon, prompts_seen, rules
+from helpers import HELD, bash, kill_daemon, prompts_seen, rules, transcript_of
 from repositories import MAY_RUN, branches, committing, make_repository
 
 RECALLS = {"prompt": "^recall", "text": "{profile} heard [{history}]"}
@@ -56,8 +56,7 @@ def test_a_conversation_that_is_gone_or_reset_is_replaced(fleet, connect):
     mcp = connect()
     job = job_of(mcp.run("one")["task_id"])
     fleet.run("offload", job)
-    [transcript] = fleet.home.glob(f".*claude/**/projects/*/{fleet.job(job)['session_id']}.jsonl")
-    transcript.unlink()
+    transcript_of(fleet, job).unlink()
     retold = mcp.run("two")
     assert (retold["status"], "no longer has this conversation" in retold["notes"][0]) == ("completed", True)
     fleet.run("clean", job)

@@ -27,6 +27,8 @@ from helpers import (
     rules,
     slots,
     start_held,
+    transcript_of,
+    user_settings,
 )
 
 
@@ -236,7 +238,7 @@ def test_a_damaged_transcript_does_not_stop_a_followup(fleet):
     fleet.scenario(rules({"input_tokens": 100}))
     job = finished_job(fleet, "one")
     fleet.run("offload", job)
-    [transcript] = fleet.home.rglob(f"{fleet.job(job)['session_id']}.jsonl")
+    transcript = transcript_of(fleet, job)
     with transcript.open("a") as file:
         file.write('{"type":"from-the-future","message":7}\n{"type":"assistant","mess\n')
     assert fleet.json("followup", job, "two", "--block")[0]["usage"]["input_tokens"] == 200
@@ -278,6 +280,9 @@ def test_a_process_that_starts_without_status_reports_is_replaced(fleet):
     (fleet.root / "once").rmdir()
     findings = fleet.json("doctor", SUB_CLAUDE_BIN=str(claude))
     assert [finding["status"] for finding in findings if finding["check"] == "hooks"] == ["ok"]
+    (fleet.root / "once").rmdir()
+    user_settings(fleet, disableAllHooks=True)
+    assert "disableAllHooks" in fleet.cli("doctor", SUB_CLAUDE_BIN=str(claude)).stdout
     assert (fleet.root / "once").exists()
 
 

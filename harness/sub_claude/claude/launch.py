@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlsplit
 
-from sub_claude.claude.accounts import config_directory, read_settings
+from sub_claude.claude.accounts import config_directory
 from sub_claude.claude.environment import SILENCING
 from sub_claude.claude.hooks import HTTP_EVENTS
 from sub_claude.core.job import Options
@@ -34,7 +34,9 @@ class SlotFiles:
         return os.path.join(self.folder, name)
 
 
-def write_files(files: SlotFiles, hook_url: str, env: dict[str, str], cwd: str, extra_settings: dict[str, Any]) -> None:
+def write_files(
+    files: SlotFiles, hook_url: str, env: dict[str, str], users_settings: dict[str, Any], extra_settings: dict[str, Any]
+) -> None:
     own_editor = env.get("VISUAL") or env.get("EDITOR") or "vi"
     write_private(files["editor"], _EDITOR.format(prompt=shlex.quote(files["prompt"]), own=own_editor), 0o700)
 
@@ -49,7 +51,7 @@ def write_files(files: SlotFiles, hook_url: str, env: dict[str, str], cwd: str, 
 
     hooks = {event: post(event) for event in HTTP_EVENTS} | {"SessionStart": into("sessions")}  # It runs no http hook.
     variables = extra_settings.get("env", {})
-    variables = variables | _bypass_proxy(hook_url, env | table(read_settings(env, cwd), "env") | variables)
+    variables = variables | _bypass_proxy(hook_url, env | table(users_settings, "env") | variables)
     settings = {
         **extra_settings,
         "hooks": {event: [{"hooks": [hook]}] for event, hook in hooks.items()},

@@ -12,7 +12,7 @@ import msgspec
 import trio
 
 from sub_claude.changes import Signal
-from sub_claude.claude import chrome, delivery, hooks, launch
+from sub_claude.claude import accounts, chrome, delivery, hooks, launch
 from sub_claude.claude.chrome import Dialog
 from sub_claude.claude.hook_server import HookServer
 from sub_claude.claude.hooks import Hook, Reply, StatusLine
@@ -69,6 +69,7 @@ class Tui:
         self.tasks: set[str] = set()
         self.directories: set[str] = set()
         self.end: str | None = None
+        self.hooks_are_off = False  # As far as the user's settings tell.
         self.box_may_hold_text = False
         self.has_had_typist = False  # A draft that they stashed comes back after any later prompt.
         self.keyboard = trio.StrictFIFOLock()  # Held through a delivery, so that no key typed by hand gets into it.
@@ -93,8 +94,10 @@ class Tui:
         """The caller ends the process with `pty.close`, inside the block, where its last hooks are still served."""
         self._mode = (options.permission_mode or "").replace("manual", "default")
         self.directories = {cwd}
+        users_settings = accounts.read_settings(env, cwd)
+        self.hooks_are_off = bool(users_settings.get("disableAllHooks"))
         with server.url_for(self._on_hook) as url:
-            launch.write_files(self._files, url, env, cwd, extra)
+            launch.write_files(self._files, url, env, users_settings, extra)
             async with trio.open_nursery() as nursery:
                 for name, receive in (("sessions", self._on_session), ("status-line", self._on_status_line)):
                     await nursery.start(self._read_pipe, name, receive)
@@ -127,7 +130,8 @@ class Tui:
     @property
     def is_mute(self) -> bool:
         """It stays so for good if the answer to its probe took about 2 s, as it can on a busy machine."""
-        return bool(self.session) and not self.status.state and chrome.input_box(self.screen.text()) is not None
+        has_started = bool(self.session) or self.hooks_are_off
+        return has_started and not self.status.state and chrome.input_box(self.screen.text()) is not None
 
     @property
     def still_holds_entry(self) -> bool:

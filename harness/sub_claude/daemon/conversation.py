@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import trio
 
-from sub_claude.claude import accounts, transcript
+from sub_claude.claude import transcript
 from sub_claude.claude.tui import MUTE, SECONDS_FOR_FIRST_REPORT, SECONDS_TO_PAINT, SECONDS_TO_REACT
 from sub_claude.core.job import Job
 from sub_claude.errors import SubClaudeError
@@ -32,8 +32,7 @@ async def start_up(slot: Slot) -> None:
         lambda: tui.is_at_box, began + SECONDS_TO_START - slot.attendant.unblocked_time()
     ):
         raise tui.problem("not_ready", f"Claude Code was not ready after {SECONDS_TO_START} s")
-    hooks_are_off = accounts.read_settings(slot.launch.env, slot.launch.cwd).get("disableAllHooks")
-    if not await tui.until(lambda: tui.session, 1 if hooks_are_off else SECONDS_TO_REACT):
+    if not await tui.until(lambda: tui.session, 1 if tui.hooks_are_off else SECONDS_TO_REACT):
         raise SubClaudeError(
             "hooks_disabled",
             "Claude Code does not run our hooks, without which no answer can be read; look for disableAllHooks or "
