@@ -1,6 +1,8 @@
 """Whatever Claude Code asks makes the job blocked, and nothing is approved unless the user says so."""
 
 import json
+import os
+import signal
 
 import pytest
 
@@ -132,9 +134,22 @@ def test_a_directory_allowed_on_screen_is_not_allowed_for_the_next_job(fleet):
     assert [path.name for path in outside.iterdir()] == ["one"]
 
 
+def test_an_approved_request_that_stays_on_screen_does_not_block_again(fleet):
+    fleet.scenario(rules(bash(r"make (\w+)", TOUCH, then="done")))
+    job, _ = blocked(fleet, "make it")
+    fleet.wait_until(lambda: "Do you want to proceed?" in fleet.run("capture", job))
+    os.kill(pid := fleet.job(job)["pid"], signal.SIGSTOP)
+    try:
+        fleet.run("approve", job)
+        assert fleet.cli("wait", job, "--timeout", "1").returncode == 124
+    finally:
+        os.kill(pid, signal.SIGCONT)
+    assert answer(fleet, job) == "done"
+
+
 def test_a_request_that_the_users_own_hook_answers_does_not_block(fleet):
     allow = {"hookSpecificOutput": {"hookEventName": "PermissionRequest", "decision": {"behavior": "allow"}}}
-    user_settings(fleet, hooks=hook("PermissionRequest", f"echo '{json.dumps(allow)}'"))
+    user_settings(fleet, hooks=hook("PermissionRequest", f"sleep 0.5; echo '{json.dumps(allow)}'"))
     fleet.scenario(rules(bash(r"make (\w+)", TOUCH + "; sleep 1", then="done")))
     assert fleet.ask("make it") == "done"
 

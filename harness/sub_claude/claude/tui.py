@@ -24,6 +24,7 @@ from sub_claude.files import write_private
 from sub_claude.terminal import keys
 from sub_claude.terminal.pty import Pty
 from sub_claude.terminal.screen import Screen
+from sub_claude.user_files import table
 
 SIZE = (120, 40)
 EDITOR_KEY = b"\x07"
@@ -64,17 +65,18 @@ class Tui:
         self.screen: Screen
         self.status = Status()
         self.has_reported = False  # Since our last Enter. A command that is over within one frame reports nothing.
+        self.status_is_spent = False  # It still tells of a request that we have answered.
         self.session: Hook | None = None  # The latest SessionStart.
         self.turn: TurnTracker | None = None
         self.tasks: set[str] = set()
         self.directories: set[str] = set()
         self.end: str | None = None
         self.hooks_are_off = False  # As far as the user's settings tell.
+        self.has_own_approver = False  # A PermissionRequest hook of the user's.
         self.box_may_hold_text = False
         self.has_had_typist = False  # A draft that they stashed comes back after any later prompt.
         self.keyboard = trio.StrictFIFOLock()  # Held through a delivery, so that no key typed by hand gets into it.
         self._approvals: list[Approval] = []
-        self._status_is_spent = False  # It still tells of a request that we have answered.
         self._paste_switches = 0
         self._probed = False
         self._has_drawn = False  # Since our last Enter.
@@ -96,6 +98,7 @@ class Tui:
         self.directories = {cwd}
         users_settings = accounts.read_settings(env, cwd)
         self.hooks_are_off = bool(users_settings.get("disableAllHooks"))
+        self.has_own_approver = bool(table(users_settings, "hooks").get("PermissionRequest"))
         with server.url_for(self._on_hook) as url:
             launch.write_files(self._files, url, env, users_settings, extra)
             async with trio.open_nursery() as nursery:
@@ -170,7 +173,7 @@ class Tui:
     def reply(self, approval: Approval, reply: Reply) -> None:
         approval.reply = reply
         self._approvals.remove(approval)
-        self._status_is_spent = True
+        self.status_is_spent = True
         self.changed.notify()
 
     async def choose(self, label: str) -> None:
@@ -296,7 +299,7 @@ class Tui:
             (self.tasks.discard if status.state == "clear" else self.tasks.add)(status.task)
             self._listener.on_leak("background work")
             return
-        self.status, self._status_is_spent = status, False
+        self.status, self.status_is_spent = status, False
         self.has_reported = True
         if status.at_rest and not self.tasks:
             self._approvals.clear()
@@ -323,7 +326,7 @@ class Tui:
         return reply
 
     async def _hold(self, hook: Hook) -> Reply:
-        is_shown = self.status.awaits_answer and not (self._status_is_spent or self._approvals or hook.agent_id)
+        is_shown = self.status.awaits_answer and not (self.status_is_spent or self._approvals or hook.agent_id)
         approval = Approval(hook, on_screen=is_shown)
         self._approvals.append(approval)
         self.changed.notify()

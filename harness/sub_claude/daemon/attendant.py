@@ -12,7 +12,7 @@ import trio
 
 from sub_claude.claude import chrome, hooks
 from sub_claude.claude.chrome import Dialog
-from sub_claude.claude.tui import Approval
+from sub_claude.claude.tui import SECONDS_TO_REACT, Approval
 from sub_claude.core.job import Job, Request
 from sub_claude.errors import SubClaudeError
 from sub_claude.fleet import config_dirs
@@ -23,8 +23,9 @@ if TYPE_CHECKING:
 
 Verdict = Literal["approve", "deny", "answer"]
 
-# A new dialog ignores keys at first, and a hook of the user's may be about to answer a request.
+# A new dialog ignores keys at first, and a plugin's hook may be about to answer a request.
 SECONDS_TO_SETTLE = 0.3
+SECONDS_FOR_OWN_APPROVER = 5.0
 SECONDS_TO_TAKE_FOR_A_DIALOG = 4.0  # For a screen with no choices and no report, which may just be slow.
 _DISMISS = "\0"
 
@@ -50,8 +51,7 @@ class Attendant:
             asked = tui.asking()
             if asked is None:
                 continue
-            is_sure = isinstance(asked, Approval) or asked.options or tui.status.awaits_answer
-            pause = SECONDS_TO_SETTLE if is_sure else SECONDS_TO_TAKE_FOR_A_DIALOG
+            pause = self._seconds_to_believe(asked)
             if not await tui.until(lambda: done() or not self._still_asks(asked), pause):  # noqa: B023
                 await self._deal_with(asked, done)
                 self.dealt_with += 1
@@ -68,6 +68,14 @@ class Attendant:
         else:
             self._choice = _choice_in(asked, job, verdict, " ".join(words))
         self._unblock(job)
+
+    def _seconds_to_believe(self, asked: Approval | Dialog) -> float:
+        tui = self._slot.tui
+        if isinstance(asked, Approval):
+            return SECONDS_FOR_OWN_APPROVER if tui.has_own_approver else SECONDS_TO_SETTLE
+        if tui.status_is_spent and tui.status.awaits_answer:  # The dialog of what we have answered, yet to be erased.
+            return SECONDS_TO_REACT
+        return SECONDS_TO_SETTLE if asked.options or tui.status.awaits_answer else SECONDS_TO_TAKE_FOR_A_DIALOG
 
     def _still_asks(self, asked: Approval | Dialog) -> bool:
         now = self._slot.tui.asking()
