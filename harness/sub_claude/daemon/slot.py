@@ -205,7 +205,10 @@ class Slot:
         with trio.move_on_after(SECONDS_FOR_LAST_RECORDS):
             while self.state in pools.slots and not transcript.is_closed(path, written):  # noqa: ASYNC110
                 await trio.sleep(0.03)
-        await self.daemon.meter.count(job)
+        try:
+            await self.daemon.meter.count(job)
+        except Exception as error:  # One job's transcript must not end the daemon.
+            log.warning("job %s: its usage was not counted: %s", job.id, explained(error).message)
         pools.unwritten.discard(job.id)
         pools.dispatch()
 
