@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import subprocess
 
 import psutil
 
@@ -70,9 +71,27 @@ def prompts_seen(fleet):
     return [request.prompt for request in fleet.api.requests if request.step == 0]
 
 
+def claude(fleet, *arguments):
+    done = subprocess.run(
+        [fleet.env["SUB_CLAUDE_BIN"], *arguments],
+        env=fleet.env,
+        cwd=fleet.project,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        timeout=90,
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def write_json(path, content):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(json.dumps(content))
+
+
 def user_settings(fleet, **settings):
-    (fleet.home / ".claude").mkdir(exist_ok=True)
-    (fleet.home / ".claude" / "settings.json").write_text(json.dumps(settings))
+    write_json(fleet.home / ".claude" / "settings.json", settings)
 
 
 def hook(event, command):

@@ -2,32 +2,17 @@
 
 import json
 import re
-import subprocess
 import textwrap
 
 import psutil
 import pytest
 
-from helpers import bash, pids, rules
+from helpers import bash, claude, pids, rules
 from sub_claude.cli.commands import COMMANDS, EVERYWHERE
 from sub_claude.mcp import plugin
 from sub_claude.task_file import read_tasks
 
 TOOL = "mcp__plugin_worker-fleet_workers__"
-
-
-def claude(fleet, *arguments):
-    done = subprocess.run(
-        [fleet.env["SUB_CLAUDE_BIN"], *arguments],
-        env=fleet.env,
-        cwd=fleet.project,
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        text=True,
-        timeout=90,
-    )
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
 
 
 def servers_of(fleet, pid):

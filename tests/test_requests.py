@@ -6,9 +6,11 @@ import signal
 
 import pytest
 
-from helpers import answer, bash, finished_job, hook, prompts_seen, rules, user_settings
+from helpers import answer, bash, claude, finished_job, hook, prompts_seen, rules, user_settings, write_json
 
 TOUCH = "python3 -c \"open('{1}', 'w')\""
+ALLOW = {"hookSpecificOutput": {"hookEventName": "PermissionRequest", "decision": {"behavior": "allow"}}}
+SLOW_APPROVER = hook("PermissionRequest", f"sleep 0.5; echo '{json.dumps(ALLOW)}'")
 
 
 def blocked(fleet, prompt, *options, **keywords):
@@ -148,8 +150,26 @@ def test_an_approved_request_that_stays_on_screen_does_not_block_again(fleet):
 
 
 def test_a_request_that_the_users_own_hook_answers_does_not_block(fleet):
-    allow = {"hookSpecificOutput": {"hookEventName": "PermissionRequest", "decision": {"behavior": "allow"}}}
-    user_settings(fleet, hooks=hook("PermissionRequest", f"sleep 0.5; echo '{json.dumps(allow)}'"))
+    user_settings(fleet, hooks=SLOW_APPROVER)
+    write_json(fleet.project / ".claude" / "settings.json", {"hooks": hook("PreToolUse", "true")})
+    fleet.scenario(rules(bash(r"make (\w+)", TOUCH + "; sleep 1", then="done")))
+    assert fleet.ask("make it") == "done"
+
+
+@pytest.mark.real_only
+@pytest.mark.parametrize(
+    ("in_manifest", "file"),
+    [({}, "hooks/hooks.json"), ({"hooks": ["./more.json"]}, "more.json"), ({"hooks": SLOW_APPROVER}, "unread.json")],
+    ids=["standard file", "named file", "inline"],
+)
+def test_a_request_that_a_plugins_hook_answers_does_not_block(fleet, in_manifest, file):
+    market = fleet.root / "market"
+    listing = {"name": "market", "owner": {"name": "test"}, "plugins": [{"name": "guard", "source": "./guard"}]}
+    write_json(market / ".claude-plugin" / "marketplace.json", listing)
+    write_json(market / "guard" / ".claude-plugin" / "plugin.json", {"name": "guard", **in_manifest})
+    write_json(market / "guard" / file, {"hooks": SLOW_APPROVER})
+    claude(fleet, "plugin", "marketplace", "add", str(market))
+    claude(fleet, "plugin", "install", "guard@market")
     fleet.scenario(rules(bash(r"make (\w+)", TOUCH + "; sleep 1", then="done")))
     assert fleet.ask("make it") == "done"
 

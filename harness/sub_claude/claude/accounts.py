@@ -106,28 +106,35 @@ def state_file(config_dir: str | None, env: Mapping[str, str]) -> str:
 
 def read_settings(env: Mapping[str, str], cwd: str) -> dict[str, Any]:
     """The user's, the project's and the local settings, merged. Nested values are shared: do not alter them."""
+    return merge_settings(settings_layers(env, cwd))
+
+
+def settings_layers(env: Mapping[str, str], cwd: str) -> list[dict[str, Any]]:
     local = [os.path.join(folder, ".claude", "settings.local.json") for folder in (cwd, project_root(cwd))]
-    return _merged([_user_settings(env), os.path.join(cwd, ".claude", "settings.json"), *dict.fromkeys(local)])
+    return [
+        _user_settings(env),
+        *map(_JSON.get, (os.path.join(cwd, ".claude", "settings.json"), *dict.fromkeys(local))),
+    ]
 
 
-def user_default_mode(env: Mapping[str, str]) -> str | None:
-    """The permission mode that the user or their organisation chose. A repository has no say."""
+def managed_settings() -> list[dict[str, Any]]:
     folder = os.path.join(_MANAGED, "managed-settings.d")
     try:
         names = sorted(name for name in os.listdir(folder) if name.endswith(".json") and not name.startswith("."))
     except OSError:
         names = []
     managed = [os.path.join(_MANAGED, "managed-settings.json"), *(os.path.join(folder, name) for name in names)]
-    mode = table(_merged([_user_settings(env), *managed]), "permissions").get("defaultMode")
+    return list(map(_JSON.get, managed))
+
+
+def user_default_mode(env: Mapping[str, str]) -> str | None:
+    """The permission mode that the user or their organisation chose. A repository has no say."""
+    mode = table(merge_settings([_user_settings(env), *managed_settings()]), "permissions").get("defaultMode")
     return mode if isinstance(mode, str) and mode else None
 
 
-def _user_settings(env: Mapping[str, str]) -> str:
-    return os.path.join(config_directory(env.get("CLAUDE_CONFIG_DIR"), env), "settings.json")
-
-
-def _merged(paths: list[str]) -> dict[str, Any]:
-    return merge_settings(map(_JSON.get, paths))
+def _user_settings(env: Mapping[str, str]) -> dict[str, Any]:
+    return _JSON.get(os.path.join(config_directory(env.get("CLAUDE_CONFIG_DIR"), env), "settings.json"))
 
 
 def merge_settings(layers: Iterable[dict[str, Any]]) -> dict[str, Any]:

@@ -24,7 +24,6 @@ from sub_claude.files import write_private
 from sub_claude.terminal import keys
 from sub_claude.terminal.pty import Pty
 from sub_claude.terminal.screen import Screen
-from sub_claude.user_files import table
 
 SIZE = (120, 40)
 EDITOR_KEY = b"\x07"
@@ -72,7 +71,6 @@ class Tui:
         self.directories: set[str] = set()
         self.end: str | None = None
         self.hooks_are_off = False  # As far as the user's settings tell.
-        self.has_own_approver = False  # A PermissionRequest hook of the user's.
         self.box_may_hold_text = False
         self.has_had_typist = False  # A draft that they stashed comes back after any later prompt.
         self.keyboard = trio.StrictFIFOLock()  # Held through a delivery, so that no key typed by hand gets into it.
@@ -98,7 +96,6 @@ class Tui:
         self.directories = {cwd}
         users_settings = accounts.read_settings(env, cwd)
         self.hooks_are_off = bool(users_settings.get("disableAllHooks"))
-        self.has_own_approver = bool(table(users_settings, "hooks").get("PermissionRequest"))
         with server.url_for(self._on_hook) as url:
             launch.write_files(self._files, url, env, users_settings, extra)
             async with trio.open_nursery() as nursery:

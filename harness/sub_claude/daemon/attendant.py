@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Literal
 import trio
 
 from sub_claude.claude import chrome, hooks
+from sub_claude.claude.approvers import has_own_approver
 from sub_claude.claude.chrome import Dialog
 from sub_claude.claude.tui import SECONDS_TO_REACT, Approval
 from sub_claude.core.job import Job, Request
@@ -23,8 +24,7 @@ if TYPE_CHECKING:
 
 Verdict = Literal["approve", "deny", "answer"]
 
-# A new dialog ignores keys at first, and a plugin's hook may be about to answer a request.
-SECONDS_TO_SETTLE = 0.3
+SECONDS_TO_SETTLE = 0.3  # A new dialog ignores keys at first.
 SECONDS_FOR_OWN_APPROVER = 5.0
 SECONDS_TO_TAKE_FOR_A_DIALOG = 4.0  # For a screen with no choices and no report, which may just be slow.
 _DISMISS = "\0"
@@ -70,9 +70,9 @@ class Attendant:
         self._unblock(job)
 
     def _seconds_to_believe(self, asked: Approval | Dialog) -> float:
-        tui = self._slot.tui
+        tui, launch = self._slot.tui, self._slot.launch
         if isinstance(asked, Approval):
-            return SECONDS_FOR_OWN_APPROVER if tui.has_own_approver else SECONDS_TO_SETTLE
+            return SECONDS_FOR_OWN_APPROVER if has_own_approver(launch.env, launch.cwd) else SECONDS_TO_SETTLE
         if tui.status_is_spent and tui.status.awaits_answer:  # The dialog of what we have answered, yet to be erased.
             return SECONDS_TO_REACT
         return SECONDS_TO_SETTLE if asked.options or tui.status.awaits_answer else SECONDS_TO_TAKE_FOR_A_DIALOG
