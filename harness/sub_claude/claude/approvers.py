@@ -1,4 +1,4 @@
-"""Whether a hook other than ours may answer a permission request. Claude Code shows its dialog while such a one runs."""
+"""Whether a hook other than ours may answer a permission request. The dialog is shown while such a one runs."""
 
 import os
 from collections.abc import Iterator, Mapping

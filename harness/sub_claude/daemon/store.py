@@ -46,6 +46,7 @@ class Store:
     def __init__(self, path: str) -> None:
         self._path = path
         self._unwritten: list[tuple[str, tuple[object, ...]]] = []
+        self._unwritten_turns: set[tuple[str, int]] = set()
         self.trouble: SubClaudeError | None = None  # Why the last commit failed.
         with self._explaining_errors():
             self._db = sqlite3.connect(path, isolation_level=None)
@@ -77,8 +78,8 @@ class Store:
                 advice = "it is damaged and was left as it is: restore it, or move it away to start with no jobs"
             raise SubClaudeError("store", f"cannot use {self._path} ({error}); {advice}") from error
 
-    def _read(self, query: str, *values: object) -> list[Any]:
-        if self._unwritten and not self.trouble:
+    def _read(self, query: str, *values: object, may_be_unwritten: bool = True) -> list[Any]:
+        if may_be_unwritten and self._unwritten and not self.trouble:
             self.commit()
         with self._explaining_errors():
             return self._db.execute(query, values).fetchall()
@@ -99,7 +100,7 @@ class Store:
         except SubClaudeError as error:
             self.trouble = error
         else:
-            self._unwritten, self.trouble = [], None
+            self._unwritten, self._unwritten_turns, self.trouble = [], set(), None
 
     def require_committed(self) -> None:
         if self._unwritten:
@@ -141,9 +142,11 @@ class Store:
 
     def put_turn(self, job: str, turn: Turn) -> None:
         self._write("REPLACE INTO turns VALUES (?, ?, ?)", job, turn.number, _encode(turn))
+        self._unwritten_turns.add((job, turn.number))
 
     def turn(self, job: str, number: int) -> Turn:
-        return self._numbered("turns", job, number, Turn)
+        """Ending a turn reads it, so without this care a whole queue's end would take a commit for each job."""
+        return self._numbered("turns", job, number, Turn, (job, number) in self._unwritten_turns)
 
     def put_prompt(self, job: str, number: int, prompt: Prompt, key: str | None) -> None:
         self._write("INSERT INTO prompts VALUES (?, ?, ?)", job, number, _encode(prompt))
@@ -156,8 +159,9 @@ class Store:
     def drop_prompt(self, job: str, number: int) -> None:
         self._write("DELETE FROM prompts WHERE job = ? AND number = ?", job, number)
 
-    def _numbered(self, table: str, job: str, number: int, kind: type[T]) -> T:
-        rows = self._read(f"SELECT record FROM {table} WHERE job = ? AND number = ?", job, number)
+    def _numbered(self, table: str, job: str, number: int, kind: type[T], may_be_unwritten: bool = True) -> T:
+        query = f"SELECT record FROM {table} WHERE job = ? AND number = ?"
+        rows = self._read(query, job, number, may_be_unwritten=may_be_unwritten)
         if not rows:
             raise self.trouble or SubClaudeError("unknown_id", f"job {job} has no turn {number}")
         with self._explaining_errors():
