@@ -38,6 +38,7 @@ def main(home: str, state: str) -> None:
             with contextlib.suppress(ValueError, OSError):
                 resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(WANTED_DESCRIPTORS, hard)), hard))
             gc.freeze()
+            gc.enable()
             trio.run(_run, home, state)
     except* (SubClaudeError, OSError) as errors:
         sys.exit(str(first_cause(errors)))
