@@ -1,7 +1,9 @@
 """The cases of the benchmark that ask how far it goes."""
 
+import math
 import os
 import statistics
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -135,13 +137,17 @@ def hogs(rounds: int) -> None:
             print(f"  {name}: {1000 * slowest:.0f} ms, {peak:.0f} MB")
 
 
+def bytes_read(process: psutil.Process) -> float:
+    return process.io_counters().read_chars if sys.platform == "linux" else math.nan
+
+
 def long(rounds: int) -> None:
     with new_fleet(1) as fleet, fleet.client() as client:
         job, daemon, costs = client.wait(client.start("hello")["id"])["id"], daemon_of(fleet), []
         for _ in range(6):
-            before, read = sum(daemon.cpu_times()[:2]), daemon.io_counters().read_chars
+            before, read = sum(daemon.cpu_times()[:2]), bytes_read(daemon)
             for _ in range(50):
                 client.wait(client.followup(job, "hello")["id"])
-            cpu, read = sum(daemon.cpu_times()[:2]) - before, daemon.io_counters().read_chars - read
+            cpu, read = sum(daemon.cpu_times()[:2]) - before, bytes_read(daemon) - read
             costs.append(f"{1000 * cpu / 50:.1f} ms, {read / 50_000:.0f} kB")
         print(f"\nThe daemon's CPU and reading for a turn, in each 50 of a conversation's 300:\n  {'; '.join(costs)}")
