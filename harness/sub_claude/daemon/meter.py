@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from typing import TYPE_CHECKING
 
 import trio
@@ -9,11 +10,14 @@ import trio
 from sub_claude.claude import transcript
 from sub_claude.core.job import Job
 from sub_claude.daemon.accounts import account_key
+from sub_claude.errors import explained
 
 if TYPE_CHECKING:
     from sub_claude.daemon.state import Daemon
 
 _TOKENS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
+
+log = logging.getLogger(__name__)
 
 
 class Meter:
@@ -22,6 +26,12 @@ class Meter:
 
     async def count(self, job: Job) -> None:
         """Reads only what the transcript has gained, so a turn costs the same however long the conversation is."""
+        try:
+            await self._count(job)
+        except Exception as error:  # One job's transcript must not end its slot, or the daemon.
+            log.warning("job %s: its usage was not counted: %s", job.id, explained(error).message)
+
+    async def _count(self, job: Job) -> None:
         before = job.counted
         if job.transcript is None:
             return

@@ -90,14 +90,16 @@ class Slot:
         if self.state.phase != "closing":
             self.state.phase, self.state.last_used = "idle", time.time()
 
-    async def type_by_hand(self, typed: bytes) -> None:
-        if self.daemon.verifier.is_judging(self):  # A turn now would change the work behind the verdict's back.
-            raise SubClaudeError("refused", "its work is being checked or reviewed; type when that has ended")
+    async def type_by_hand(self, typed: bytes) -> bool:
+        """False while the work is being judged: a turn now would change it behind the verdict's back."""
+        if self.daemon.verifier.is_judging(self):
+            return False
         self.on_leak("keys typed by hand")
         async with self.tui.keyboard:
             self.was_typed_into = self.tui.has_had_typist = True
             self.state.last_used = time.time()
             await self.tui.pty.write(typed)
+        return True
 
     async def run(self) -> None:
         try:
@@ -205,10 +207,7 @@ class Slot:
         with trio.move_on_after(SECONDS_FOR_LAST_RECORDS):
             while self.state in pools.slots and not transcript.is_closed(path, written):  # noqa: ASYNC110
                 await trio.sleep(0.03)
-        try:
-            await self.daemon.meter.count(job)
-        except Exception as error:  # One job's transcript must not end the daemon.
-            log.warning("job %s: its usage was not counted: %s", job.id, explained(error).message)
+        await self.daemon.meter.count(job)
         pools.unwritten.discard(job.id)
         pools.dispatch()
 

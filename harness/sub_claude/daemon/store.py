@@ -79,7 +79,7 @@ class Store:
             raise SubClaudeError("store", f"cannot use {self._path} ({error}); {advice}") from error
 
     def _read(self, query: str, *values: object, may_be_unwritten: bool = True) -> list[Any]:
-        if may_be_unwritten and self._unwritten and not self.trouble:
+        if may_be_unwritten and not self.trouble:
             self.commit()
         with self._explaining_errors():
             return self._db.execute(query, values).fetchall()
@@ -92,6 +92,8 @@ class Store:
 
     def commit(self) -> None:
         """Sets `trouble` and does not raise: jobs in flight go on, and their writes wait here."""
+        if not self._unwritten:
+            return
         try:
             with self._explaining_errors(), self._db:
                 self._db.execute("BEGIN")
@@ -103,8 +105,7 @@ class Store:
             self._unwritten, self._unwritten_turns, self.trouble = [], set(), None
 
     def require_committed(self) -> None:
-        if self._unwritten:
-            self.commit()
+        self.commit()
         if self.trouble:
             raise self.trouble
 

@@ -30,11 +30,9 @@ async def attach(call: Call, request: protocol.Attach) -> object:
                 slot.changed.notify()
             if not typed.keys or request.read_only or slot.job is not job:
                 continue
-            if call.daemon.verifier.is_judging(slot):
+            if not await slot.type_by_hand(typed.keys.encode("latin-1")):
                 viewer.backlog += BELL
                 slot.changed.notify()
-            else:
-                await slot.type_by_hand(typed.keys.encode("latin-1"))
 
     with slot.viewers.attached(viewer):
         async with trio.open_nursery() as nursery:

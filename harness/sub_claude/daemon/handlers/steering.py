@@ -162,8 +162,8 @@ async def _type(call: Call, reference: str, strokes: Sequence[bytes]) -> object:
     for index, stroke in enumerate(strokes):
         if index:
             await trio.sleep(SECONDS_BETWEEN_KEYS)
-        if slot.job is job:
-            await slot.type_by_hand(stroke)
+        if slot.job is job and not await slot.type_by_hand(stroke):
+            raise SubClaudeError("refused", "its work is being checked or reviewed; type when that has ended")
     return views.describe(call.daemon, job)
 
 
