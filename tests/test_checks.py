@@ -101,7 +101,8 @@ def test_a_check_ends_with_its_job_and_the_prompt_is_never_run_again(fleet, how)
     assert how == "crash" or not any(map(is_running, left))
     assert fleet.cli("wait", job).returncode == 1
     found = report(fleet, job)
-    assert found["error"]["code"] == {"crash": "daemon_died", "daemon stop": "daemon_stopped"}.get(how, "stopped")
+    codes = {"crash": "daemon_died", "daemon stop": "daemon_stopped", "pool stop": "pool_stopped"}
+    assert found["error"]["code"] == codes.get(how, "stopped")
     assert (found["claimed"]["response"], found["verified"]["check"]) == ("You said: hello", None)
     assert prompts_seen(fleet) == ["hello"] and not any(map(is_running, left))
 

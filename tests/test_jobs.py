@@ -2,6 +2,7 @@
 
 import json
 import re
+import signal
 import subprocess
 
 import pytest
@@ -193,16 +194,38 @@ def test_map_keeps_the_order_and_goes_on_past_a_failed_line(fleet):
 
 
 @pytest.mark.fake_only
-def test_map_ends_with_the_daemon_and_refuses_a_closed_stdin(fleet):
+@pytest.mark.parametrize(("stopped", "status"), [("daemon", "daemon not running"), ("pool", "stopped")])
+def test_map_does_not_start_again_what_the_user_has_stopped(fleet, stopped, status):
     fleet.scenario(rules(HELD))
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     with subprocess.Popen([fleet.executable, "map", "--jobs", "1"], cwd=fleet.project, env=fleet.env, **pipes) as run:
         run.stdin.write(b"hold\nnever\n")
         run.stdin.flush()
         fleet.api.wait_for(lambda request: request.prompt == "hold", timeout=45)
-        fleet.run("daemon", "stop")
-        assert b"line 2 and on were not run" in run.communicate()[1]
-    assert fleet.run("daemon", "status") == "daemon not running"
+        fleet.run(stopped, "stop")
+        assert f"the {stopped} was stopped, so line 2 and on were not run" in run.communicate()[1].decode()
+    assert status in fleet.run(stopped, "status")
+
+
+@pytest.mark.fake_only
+def test_an_interrupted_map_sends_no_further_line(fleet):
+    fleet.scenario(rules(HELD))
+    fleet.run("pool", "init", "--size", "1")
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen([fleet.executable, "map", "--jobs", "9"], cwd=fleet.project, env=fleet.env, **pipes) as run:
+        run.stdin.write(b"hold\n" + b"queued\n" * 8)
+        run.stdin.flush()
+        fleet.api.wait_for(lambda request: request.prompt == "hold", timeout=45)
+        fleet.wait_until(lambda: len(fleet.json("list")) == 9)
+        run.send_signal(signal.SIGINT)
+        run.communicate()
+    assert sorted(job["state"][:7] for job in fleet.json("list")) == ["cancell"] * 8 + ["stopped"]
+
+
+@pytest.mark.fake_only
+def test_map_refuses_a_bad_option_once_and_a_closed_stdin(fleet):
+    done = fleet.cli("map", "--profile", "typo", stdin="a\nb\n")
+    assert (done.returncode, done.stdout, done.stderr.count("\n"), "typo" in done.stderr) == (2, "", 1, True)
     closed = subprocess.run("sub-claude map <&-", shell=True, env=fleet.env, capture_output=True, timeout=45)
     assert (closed.returncode, b"pipe them in" in closed.stderr) == (2, True)
 

@@ -134,7 +134,8 @@ def test_a_claim_of_success_is_set_against_the_check_and_no_work_is_retired(flee
 def test_servers_that_race_share_one_conversation(fleet, connect):
     servers = [connect(), connect(SUB_CLAUDE_CALLER="another")]
     fleet.run("daemon", "stop")
-    calls = [servers[n % 2].begin("delegate_task_to_worker", task=f"task {n}") for n in range(8)]
+    spelt = [{}, {"worktree": False}]  # A model may spell a default out.
+    calls = [servers[n % 2].begin("delegate_task_to_worker", task=f"task {n}", **spelt[n // 4]) for n in range(8)]
     tasks = [call.result(60).structured_content["task_id"] for call in calls]
     assert sorted(tasks) == [f"{job_of(tasks[0])}.{n}" for n in range(1, 9)]
     assert [servers[0].wait(task)["report"] for task in tasks] == [f"You said: task {n}" for n in range(8)]

@@ -72,6 +72,8 @@ def test_clean_refuses_running_jobs_unless_forced(fleet):
     theirs = finished_job(fleet, "theirs", SUB_CLAUDE_CALLER="other")
     first, second = start_held(fleet, "hold 1"), start_held(fleet, "hold 2")
     assert [fleet.cli("clean", *target).returncode for target in ([], ["--tree"], ["--all", "--force"])] == [2, 4, 4]
+    assert [fleet.cli("clean", "", option).returncode for option in ("--completed", "--tree")] == [4, 4]
+    assert len(fleet.json("list")) == 3  # A script's id was empty, which must not mean every job.
     fleet.run("clean", "--completed")
     fleet.run("clean", first, "--force")
     assert [job["id"] for job in fleet.json("list", "--all")] == [theirs, second]

@@ -1,5 +1,6 @@
 """fleet plan and fleet run."""
 
+import contextlib
 import json
 import re
 import signal
@@ -140,6 +141,57 @@ def test_a_new_label_runs_tasks_again_and_so_does_a_run_whose_task_never_reached
     assert [row["state"][:7] for row in results(fleet, path, status=1).values()] == ["stopped", "finishe"]
     results(fleet, path, "--label", "again")
     assert prompts_seen(fleet) == ["hold", "behind", "hold", "behind"]
+
+
+@contextlib.contextmanager
+def run_until_held(fleet, path, *options):
+    command, pipes = (
+        [fleet.executable, "fleet", "run", path, *options],
+        dict.fromkeys(("stdout", "stderr"), subprocess.PIPE),
+    )
+    with subprocess.Popen(command, cwd=fleet.project, env=fleet.env, text=True, **pipes) as running:
+        try:
+            fleet.api.wait_for(lambda request: request.prompt == "hold", timeout=60)
+            yield running
+        finally:
+            running.kill()
+
+
+@fake_only
+def test_a_run_does_not_start_a_stopped_pool_again(fleet):
+    fleet.scenario(rules(HELD))
+    with run_until_held(fleet, task_file(fleet, {"prompt": "hold"}, {"prompt": "next"}), "--jobs", "1") as running:
+        fleet.run("pool", "stop")
+        assert "the pool was stopped; run the file again" in running.communicate()[1]
+    assert (running.returncode, len(fleet.json("list", "--all"))) == (1, 1)
+
+
+@fake_only
+def test_a_task_that_is_cleaned_away_during_the_run_keeps_its_row(fleet):
+    fleet.scenario(rules(HELD))
+    path = task_file(fleet, {"name": "one", "prompt": "quick"}, {"name": "two", "prompt": "hold", "after": "one"})
+    with run_until_held(fleet, path) as running:
+        fleet.run("clean", "one")
+        fleet.api.open_gate("hold")
+        table, notes = running.communicate()
+    assert [row.split()[:2] for row in table.splitlines()[1:]] == [["one", "finished"], ["two", "finished"]]
+    assert (running.returncode, "task 'one' has no report" in notes) == (0, True)
+
+
+@fake_only
+def test_a_quiet_run_shows_a_request_while_other_tasks_run(fleet):
+    fleet.scenario(rules(HELD, bash("^ask", "python3 -c pass")))
+    with run_until_held(fleet, task_file(fleet, {"prompt": "hold"}, {"prompt": "ask"}), "--quiet") as running:
+        assert "is blocked: permission" in running.stderr.readline()
+
+
+@fake_only
+def test_a_task_can_turn_off_its_pools_worktree_and_time_limit(fleet):
+    make_repository(fleet, {"prompt": "^slow", "delay": 0.3})
+    fleet.run("pool", "init", "--size", "1", "--worktree", "--max-time", "0.01")
+    [row] = results(fleet, task_file(fleet, {"prompt": "slow", "worktree": False, "max-time": 0})).values()
+    assert row["worktree"] is None
+    assert fleet.json("start", "slow", "--block", "--max-time", "0")[0]["worktree"]
 
 
 @fake_only

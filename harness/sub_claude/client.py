@@ -139,7 +139,9 @@ class Client:
         return job
 
     def wait(self, job: str | None = None, *, timeout: float | None = None, **fields: Any) -> Job:
-        """The job once it has ended or needs attention; after a timeout, as it is then. Look at its `state`."""
+        """The job once it has ended or needs attention; after a timeout, as it is then. Look at its `state`.
+
+        With no `job`, a timeout raises."""
         waited: Job = self.call("wait", job=job, timeout=timeout, key=self.new_key(), **fields)
         return waited
 

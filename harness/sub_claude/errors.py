@@ -10,6 +10,9 @@ EXIT_UNFINISHED = 124
 # Begins the message for an id that fits no job. One that fits several has the same code.
 UNKNOWN_JOB = "unknown job ID"
 
+# After one of these, a command that starts job after job ends: its next would undo what the user has asked for.
+HALTS = {"daemon_stopped": "the daemon was stopped", "pool_stopped": "the pool was stopped"}
+
 _EXIT_BY_CODE = {
     "usage": EXIT_USAGE,
     "config": EXIT_USAGE,

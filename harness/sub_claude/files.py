@@ -1,4 +1,4 @@
-"""Files that only their owner may read."""
+"""The daemon's short-lived private files. Unlike `user_files.save_private`, it does not wait for the disk."""
 
 import os
 

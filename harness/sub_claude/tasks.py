@@ -12,7 +12,7 @@ from typing import Any, Self
 from sub_claude import paths
 from sub_claude.client import AUTO, UNFINISHED, Client, compose, state_of
 from sub_claude.core.job import Failure
-from sub_claude.errors import SubClaudeError
+from sub_claude.errors import HALTS, SubClaudeError
 from sub_claude.fleet.project import project_of
 from sub_claude.hosts.remote import SECONDS_OF_OUTAGE_FOR_A_WAIT
 from sub_claude.task_file import Task, read_tasks, waves
@@ -170,8 +170,8 @@ class Run:
         try:
             outcome.job = now = client.wait(before["id"], timeout=timeout)
             self._outages.pop(client, None)
-            if before["state"] != "pending" and now["error"] and now["error"]["code"] == "daemon_stopped":
-                raise SubClaudeError("daemon_stopped", "the daemon was stopped; run the file again to go on")
+            if before["state"] != "pending" and now["error"] and (code := now["error"]["code"]) in HALTS:
+                raise SubClaudeError(code, f"{HALTS[code]}; run the file again to go on")
         except SubClaudeError as error:
             is_away = error.code == "timeout" and "request" in before  # Its host is out of reach, and its job goes on.
             if is_away and time.monotonic() - away_since < SECONDS_OF_OUTAGE_FOR_A_WAIT:
@@ -222,6 +222,6 @@ class Run:
 
 
 def _blame_task(outcome: Outcome, error: SubClaudeError) -> None:
-    if error.code in ("daemon_stopped", "abandoned"):  # To go on would start the daemon that the user has stopped.
+    if error.code in (*HALTS, "abandoned"):
         raise error
     outcome.error = Failure(error.code, error.message)

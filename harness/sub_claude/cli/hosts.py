@@ -3,12 +3,12 @@
 import contextlib
 import json
 import os
-import signal
 import sys
 from typing import Any, NoReturn
 
 from sub_claude import wire
 from sub_claude.cli import output
+from sub_claude.cli.handing_over import become
 from sub_claude.cli.parser import Arguments
 from sub_claude.client import AUTO, LOCAL, Client
 from sub_claude.errors import SubClaudeError
@@ -127,9 +127,8 @@ def run_there(client: Client, argv: list[str]) -> NoReturn:
         raise SubClaudeError("limit", f"a command for another host may have {COMMAND_BYTES} bytes; pipe the rest in")
     host = registry.read(client.env)[member.name]
     command = ssh.run_command(host.destination, host.bin, payload, os.isatty(0) and os.isatty(1))
-    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     try:
-        os.execvpe(command[0], command, ssh.environment(client.env))
+        become(command, ssh.environment(client.env))
     except OSError as error:
         raise SubClaudeError("host_setup", f"cannot run ssh: {error.strerror}") from None
 

@@ -11,8 +11,8 @@ import threading
 
 from sub_claude.cli import outcomes, output, prompts
 from sub_claude.client import AUTO
-from sub_claude.core.limits import POOL_SIZE, PROMPT_BYTES, too_long
-from sub_claude.errors import EXIT_FAILED, SubClaudeError, explained
+from sub_claude.core.limits import DEFAULT_POOL_SIZE, POOL_SIZE, PROMPT_BYTES, too_long
+from sub_claude.errors import EXIT_FAILED, HALTS, SubClaudeError, explained
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -21,7 +21,6 @@ if TYPE_CHECKING:
     from sub_claude.cli.parser import Arguments
     from sub_claude.client import Client, Job
 
-DEFAULT_POOL_SIZE = 5
 RESULTS_HELD_BACK = 10_000  # Behind one slow line.
 
 
@@ -47,11 +46,17 @@ class _Mapper:
         self._template = "\n\n".join(filter(None, (self._typed, arguments.file and prompts.read_file(arguments.file))))
         self._options = prompts.job_options(arguments)
         self._level = outcomes.verbosity(arguments, "response")
+        self._check_options()
         self._free = threading.Semaphore(min(arguments.jobs or self._default_width(), 2 * POOL_SIZE))
         self.lines: queue.Queue[_Line | SubClaudeError | None] = queue.Queue(RESULTS_HELD_BACK)
         self.unfinished: set[_Line] = set()
         self.read = self.finished = 0
-        self.is_abandoned = False
+        self.abandoned_because: str | None = None
+
+    def _check_options(self) -> None:
+        """Once, or a mistake in them would fail each line in turn. With `auto`, one host's refusal is no mistake."""
+        if self._client.host != AUTO and (error := self._client.call("plan", jobs=[self._options])[0]["error"]):
+            raise SubClaudeError(error["code"], error["message"])
 
     def _default_width(self) -> int:
         """Twice the pool, so that a slot which comes free always finds a job queued."""
@@ -80,8 +85,8 @@ class _Mapper:
                 raise too_long(f"line {number}")
             if data.removeprefix(b"\xef\xbb\xbf").strip():
                 self._free.acquire()
-                if self.is_abandoned:
-                    raise SubClaudeError("abandoned", f"the daemon was stopped, so line {number} and on were not run")
+                if self.abandoned_because:
+                    raise SubClaudeError("abandoned", f"{self.abandoned_because}, so line {number} and on were not run")
                 self._start(_Line(number, data.rstrip(b"\n")))
 
     def _start(self, line: _Line) -> None:
@@ -116,7 +121,7 @@ class _Mapper:
         except SubClaudeError as error:
             line.outcome = error
         finally:
-            self.is_abandoned |= line.error_code == "daemon_stopped"  # The next line would start another.
+            self.abandoned_because = self.abandoned_because or HALTS.get(line.error_code or "")
             client.close()
             self.unfinished.discard(line)
             self.finished += 1
@@ -138,8 +143,9 @@ def map_lines(client: Client, arguments: Arguments) -> int:
                 with pause():
                     failed |= _report(line, arguments)
     except (KeyboardInterrupt, output.ReaderGone):  # Nobody will read the rest, so it must not spend quota.
-        mapper.is_abandoned = True
-        for line in list(mapper.unfinished):
+        mapper.abandoned_because = "it was interrupted"
+        # The last first, or a slot that comes free would take a line that is still queued.
+        for line in sorted(mapper.unfinished, key=lambda line: -line.number):
             with contextlib.suppress(SubClaudeError):
                 client.call("stop", job=line.job_id)
         raise

@@ -3,13 +3,13 @@
 import getpass
 import json
 import os
-import signal
 import subprocess
 import sys
 import tempfile
 from typing import Any
 
 from sub_claude.cli import output
+from sub_claude.cli.handing_over import become
 from sub_claude.cli.parser import Arguments
 from sub_claude.client import Client
 from sub_claude.errors import SubClaudeError
@@ -139,10 +139,8 @@ def run(client: Client, arguments: Arguments) -> None:
     passed, settings = _take_settings(arguments.args[1:] if arguments.args[:1] == ["--"] else arguments.args)
     launch, env = _launch(client, arguments.name, settings)
     command = [launch["executable"], *launch["flags"], "--settings", launch["settings_file"], *passed]
-    for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
-        signal.signal(ignored_by_python, signal.SIG_DFL)
     try:
-        os.execve(command[0], command, env)  # Job control, and tools that watch a pane, then see `claude` itself.
+        become(command, env)  # Job control, and tools that watch a pane, then see `claude` itself.
     except OSError as error:
         raise _cannot_run(launch, error) from None
 

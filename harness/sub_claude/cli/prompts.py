@@ -25,8 +25,6 @@ def job_options(arguments: Arguments) -> dict[str, Any]:
         options[key] = [name.strip() for names in options[key] for name in names.split(",") if name.strip()]
     if "env" in options:
         options["env"] = dict(options["env"])
-    if options.get("max_time") == 0:
-        del options["max_time"]
     return options
 
 

@@ -3,10 +3,10 @@
 import glob
 import os
 import re
-import signal
 
 from sub_claude import paths
 from sub_claude.cli import outcomes, output
+from sub_claude.cli.handing_over import become
 from sub_claude.cli.helptext import help_for
 from sub_claude.cli.parser import Arguments
 from sub_claude.client import Client
@@ -44,9 +44,8 @@ def _is_script(path: str) -> bool:
 
 def _replace_process(script: str, arguments: Arguments) -> None:
     env = os.environ | {"SUB_CLAUDE_VERBOSITY": outcomes.verbosity(arguments)}
-    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     try:
-        os.execve(script, [script, *arguments.args], env)
+        become([script, *arguments.args], env)
     except OSError as error:
         raise SubClaudeError(
             "usage", f"cannot run {script}: {error.strerror}; check its #! line and line ends"

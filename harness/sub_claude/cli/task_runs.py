@@ -49,7 +49,7 @@ def run(client: Client, arguments: Arguments) -> int:
         except KeyboardInterrupt:
             output.aside(f"interrupted; {_GOES_ON}")
             raise
-        reports = [running.report(outcome) for outcome in results]
+        reports = [_report_or_none(client, running, outcome) for outcome in results]
     if arguments.json:
         for outcome, report in zip(results, reports, strict=True):
             bare = {"id": outcome.job and outcome.job["id"], "state": outcome.state}
@@ -61,6 +61,15 @@ def run(client: Client, arguments: Arguments) -> int:
     if earlier := sum(outcome.is_earlier for outcome in results):
         client.on_note(f"{earlier} of these were started by an earlier run; a new --label runs them all again")
     return _explain(results)
+
+
+def _report_or_none(client: Client, running: Run, outcome: Outcome) -> dict[str, Any] | None:
+    """A job that has been cleaned away, or whose host is out of reach, must not cost the others their rows."""
+    try:
+        return running.report(outcome)
+    except errors.SubClaudeError as error:
+        client.on_note(f"task {outcome.task.name!r} has no report: {error.message}")
+        return None
 
 
 def _result(outcome: Outcome) -> str:
@@ -108,12 +117,12 @@ def _progress(running: Run, is_quiet: bool) -> Iterator[Callable[[Outcome], None
 
     def news(outcome: Outcome, with_state: bool) -> list[str]:
         name, job = output.one_line(outcome.task.name), outcome.job or {}
-        lines = [f"note: {name}: {note}" for note in job.get("notes", ())]
+        lines = [f"note: {name}: {note}" for note in job.get("notes", ()) if not is_quiet]
         if job.get("request"):
             lines.append(f"{name}: {outcomes.describe_request(job)}")
         elif with_state:
             lines.append(f"{name}: {_result(outcome)}" + (f" [{job['profile']}]" if job.get("profile") else ""))
-        fresh = [line for line in lines if line not in told and not is_quiet]
+        fresh = [line for line in lines if line not in told]
         told.update(fresh)
         return fresh
 

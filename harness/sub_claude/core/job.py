@@ -38,9 +38,9 @@ class Options(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, for
     profiles: tuple[str, ...] = ()
     tags: tuple[str, ...] = ()
     on_limit: Literal["wait", "fail"] | None = None
-    max_time: Annotated[float, msgspec.Meta(gt=0)] | None = None
+    max_time: Annotated[float, msgspec.Meta(ge=0)] | None = None  # 0 is never.
     env: dict[str, str] = {}
-    worktree: bool = False
+    worktree: bool | None = None
     check: str | None = None
     check_timeout: Annotated[float, msgspec.Meta(gt=0)] | None = None
     check_retries: Annotated[int, msgspec.Meta(ge=0)] | None = None

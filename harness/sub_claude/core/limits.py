@@ -7,6 +7,7 @@ FRAME_BYTES = 64 * 2**20  # Room for the largest prompt after JSON has escaped i
 QUEUED_JOBS = 50_000
 QUEUED_FOLLOWUPS = 1000
 POOL_SIZE = 256
+DEFAULT_POOL_SIZE = 5
 DEPTH = 5
 CHILDREN = 50  # Unfinished children of one job.
 DESCENDANTS = 500  # All the jobs below one that a user started.

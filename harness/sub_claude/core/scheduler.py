@@ -9,6 +9,7 @@ from typing import Literal
 import msgspec
 
 from sub_claude.core.job import Options
+from sub_claude.core.limits import DEFAULT_POOL_SIZE
 
 # starting: launching or clearing, soon fresh. idle: holds a conversation between turns.
 Phase = Literal["starting", "fresh", "busy", "blocked", "idle", "closing"]
@@ -18,7 +19,7 @@ HEAD_START = 0.25  # Seconds in which a turn that has just begun need not share 
 
 
 class PoolSettings(msgspec.Struct, frozen=True, kw_only=True):
-    size: int = 5
+    size: int = DEFAULT_POOL_SIZE
     sized_by_user: bool = False
     idle_timeout: float = 1800  # For both timers, 0 is never.
     ttl: float = 7200

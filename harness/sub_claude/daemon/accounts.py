@@ -118,7 +118,7 @@ class Accounts:
             model = env.get("ANTHROPIC_MODEL") or settings.get("model") or "default"
             options = msgspec.structs.replace(options, model=str(model))
         flags = msgspec.structs.replace(options, name=None, trust=False, profiles=(), tags=(), env={})
-        flags = msgspec.structs.replace(flags, on_limit=None, max_time=None, worktree=False, review=None)
+        flags = msgspec.structs.replace(flags, on_limit=None, max_time=None, worktree=None, review=None)
         flags = msgspec.structs.replace(flags, check=None, check_timeout=None, check_retries=None)
         parts = {
             "executable": f"{job.executable}:{executable.build_of(job.executable)}",

@@ -132,19 +132,19 @@ class Pools:
         else:
             self.dispatch()
 
-    def abort(self, job: Job, why: str) -> None:
+    def abort(self, job: Job, why: str, code: str | None = None) -> None:
         """Ends the job's turns now, and its process with them."""
         with self.batch():
             self.drop_followups(job, why)
             if slot := self.slot_of(job):
                 slot.close(why)
             if not job.ended:
-                self.end_unfinished(job, why)
+                self.end_unfinished(job, why, code)
 
-    def end_unfinished(self, job: Job, why: str) -> None:
+    def end_unfinished(self, job: Job, why: str, code: str | None = None) -> None:
         never_ran = job.state in ("queued", "limited") and not job.interrupted
         state: State = "cancelled" if never_ran else "stopped"
-        self.end_turn(job, state, error=Failure(state, f"it was {state} ({why})"))
+        self.end_turn(job, state, error=Failure(code or state, f"it was {state} ({why})"))
 
     def drop_followups(self, job: Job, why: str) -> None:
         for number in job.followups:
@@ -155,7 +155,7 @@ class Pools:
     def stop(self, key: str, why: str) -> None:
         with self.batch():
             for job in [job for job in self._daemon.ledger.active.values() if job.pool == key]:
-                self.abort(job, why)
+                self.abort(job, why, "pool_stopped")
             for slot in self.slots_in(key):
                 slot.close(why)
             for wish in [wish for wish in self.loads.values() if wish.job.pool == key]:

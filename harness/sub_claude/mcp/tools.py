@@ -33,7 +33,7 @@ class PlannedTask(BaseModel):
     name: str
     worker: Worker = AUTO
     tags: Tags = []
-    worktree: bool = False
+    worktree: bool | None = None
     review: str | None = None
 
 
@@ -69,7 +69,9 @@ def delegate_task_to_worker(
     task: Annotated[str, Field(description="A complete brief: the worker sees nothing of your conversation.")],
     worker: Worker = AUTO,
     fresh: Annotated[bool, Field(description="Use a conversation of its own, and run in parallel.")] = False,
-    worktree: Annotated[bool, Field(description="Work on a git branch of its own, from the current commit.")] = False,
+    worktree: Annotated[
+        bool | None, Field(description="Work on a git branch of its own, from the current commit.")
+    ] = None,
     check: Annotated[
         str | None,
         Field(description="A shell command run afterwards, with the user's rights. If it fails, so does the task."),

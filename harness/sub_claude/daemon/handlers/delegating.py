@@ -37,7 +37,8 @@ async def delegate(call: Call, request: protocol.Delegate) -> object:
     draft, options = await draft_delegated(call, request.options)
     start = protocol.Start(prompt=request.prompt, options=options, key=request.key)
     # Any other option would go on applying to the tasks after this one.
-    if request.fresh or options != Options(profiles=options.profiles, tags=options.tags):
+    shareable = Options(profiles=options.profiles, tags=options.tags, worktree=options.worktree)
+    if request.fresh or options.worktree or options != shareable:
         return await submitting.start(call, start) | {"conversation": "own"}
     async with _choosing:
         key = msgspec.json.encode(_owner(call, ",".join(request.options.profiles) or routing.AUTO, draft)).decode()
@@ -78,7 +79,9 @@ async def reset(call: Call, request: protocol.ResetConversations) -> object:
 def _owner(call: Call, worker: str, draft: Job) -> _Owner:
     allowed = routing.allowed_profiles(call.daemon.config.read(), needs_of(draft))
     payer = draft.credential if allowed == [routing.PLAIN] else None
-    untagged = msgspec.to_builtins(msgspec.structs.replace(draft.options, tags=()))
+    untagged = msgspec.to_builtins(
+        msgspec.structs.replace(draft.options, tags=(), worktree=draft.options.worktree or None)
+    )
     defaults = fingerprint(call.daemon.store.salt, [untagged, draft.extra_env])
     return _Owner(draft.cwd, worker, sorted(draft.options.tags), defaults, payer, draft.executable, draft.parent)
 

@@ -110,7 +110,7 @@ async def cancel(call: Call, request: protocol.Cancel) -> object:
 @handles(protocol.Clean)
 async def clean(call: Call, request: protocol.Clean) -> object:
     ledger = call.daemon.ledger
-    named = [call.find_to_steer(request.job)] if request.job else call.jobs_to_steer(request.scope)
+    named = call.jobs_to_steer(request.scope) if request.job is None else [call.find_to_steer(request.job)]
     if request.completed:
         named = [job for job in named if job.ended]
     targets = ledger.with_descendants(named)

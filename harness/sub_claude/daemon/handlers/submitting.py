@@ -57,13 +57,14 @@ async def followup(call: Call, request: protocol.Followup) -> dict[str, Any]:
     if baseline:
         after.baseline = msgspec.structs.replace(baseline, is_late=job.session_id is not None)
     is_anew = request.anew and not call.worker
-    if request.options != Options() or is_anew:
+    changes = msgspec.structs.replace(request.options, worktree=None)  # That was settled when it began.
+    if changes != Options() or is_anew:
         if not job.ended:
             raise SubClaudeError("refused", f"job {job.id} is {job.state}, so its options cannot change now")
         kept = msgspec.structs.replace(job.options, env=daemon.extra_envs.get(job.extra_env))
         if is_anew:
             kept = msgspec.structs.replace(pool_defaults(daemon, job.pool), worktree=kept.worktree)
-        asked = msgspec.structs.replace(request.options, name=job.options.name)
+        asked = msgspec.structs.replace(changes, name=job.options.name)
         if call.worker:
             nesting.child_options(call.worker.launch.options, asked)
         call.cleanup.callback(daemon.extra_envs.sweep)  # A value that is replaced may be a secret.
