@@ -51,7 +51,13 @@ class Fleets(RuleBasedStateMachine):
     def route(self, job, is_owed):
         running = Counter(slot.identity.split()[0].strip("-") for slot in self.in_phase("busy", "blocked"))
         return routing.choose(
-            CONFIG, routing.Needs(**self.jobs[job][1][0], is_owed=is_owed), self.health.get, running, (), self.now
+            CONFIG,
+            routing.Needs(**self.jobs[job][1][0], is_owed=is_owed),
+            self.health.get,
+            {}.get,
+            running,
+            (),
+            self.now,
         )
 
     def wants(self, waiting, is_owed):
@@ -199,6 +205,6 @@ def test_workers_that_are_all_past_max_usage_wait_for_the_first_reset():
         name: Health(windows={"five_hour": Window(95, reset, 0)})
         for name, reset in zip("abc", (300, 100, 200), strict=True)
     }
-    route = routing.choose(CONFIG, routing.Needs(routed=True), healths.get, {}, (), 1)
+    route = routing.choose(CONFIG, routing.Needs(routed=True), healths.get, {}.get, {}, (), 1)
     assert isinstance(route, Limit)
     assert route.resets_at == 100

@@ -7,7 +7,8 @@ from collections import Counter
 
 import pytest
 
-from helpers import HELD, answer, bash, finished_job, follow_up, kill_daemon, rules, slots, start_held
+from fake_claude import real_claude
+from helpers import HELD, answer, bash, finished_job, follow_up, kill_daemon, rules, slots, start_held, user_settings
 from sub_claude.core.recap import CONTINUE
 
 TASK = bash("^task", "echo ran >> log; echo TOOL-OUTPUT")
@@ -118,6 +119,39 @@ def test_one_models_limit_leaves_the_others(fleet):
     assert fleet.ask("small", "--profile", "a", "--model", "sonnet") == "You said: small"
     assert fleet.cli("start", "big", "--block", "--profile", "a", "--model", "opus").returncode == 75
     assert len(fleet.api.requests) == 2
+
+
+@pytest.mark.real_only
+@pytest.mark.parametrize("model", ["opus", "sonnet"], ids=["by name", "under an alias"])
+def test_a_limit_on_the_model_of_the_users_settings_moves_the_job(fleet, model):
+    fleet.scenario({"quota": {"a": {"requests": 0, "window": "seven_day_opus", "model": "opus", "resets_in": 90_000}}})
+    user_settings(fleet, model=model)
+    fleet.add_profiles("a", "b", subscription=True)
+    fleet.run("profile", "set", "a", "--env", "ANTHROPIC_DEFAULT_SONNET_MODEL=claude-opus-5-6")
+    for prompt in ("one", "two"):
+        fleet.ask(prompt, "--profile", "a,b")
+    assert [request.profile for request in fleet.api.requests] == ["a", "b", "b"]
+
+
+@pytest.mark.real_only
+def test_a_limit_ends_with_a_new_sign_in_or_when_the_user_says_so(fleet):
+    def sign_in(name):
+        real_claude.write_login(fleet.env["CLAUDE_CONFIG_DIR"], name)
+
+    del fleet.env["ANTHROPIC_AUTH_TOKEN"]
+    fleet.env["CLAUDE_CONFIG_DIR"] = str(fleet.home / "config")
+    fleet.scenario({"quota": {"a": {"requests": 0, "window": "seven_day", "resets_in": 90_000}}})
+    sign_in("a")
+    fleet.run("pool", "init", "--size", "1", "--trust")
+    assert fleet.cli("start", "one", "--block", "--name", "limited").returncode == 75
+    sign_in("b")
+    assert fleet.ask("two") == "You said: two"
+    sign_in("a")
+    assert fleet.cli("start", "three", "--block").returncode == 75
+    fleet.api.reset_quota("a")
+    fleet.run("approve", "limited")
+    answer(fleet, "limited")
+    assert [request.profile for request in fleet.api.requests[:3]] == ["a", "b", "a"]
 
 
 def test_a_throttle_is_retried_on_the_same_profile_in_paced_starts(fleet):

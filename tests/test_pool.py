@@ -13,15 +13,19 @@ from helpers import (
     HELD,
     answer,
     bash,
+    claude,
     finished_job,
     follow_up,
+    hook,
     is_running,
     pids,
     prompts_seen,
     rules,
     slots,
     start_held,
+    user_settings,
 )
+from repositories import make_repository
 
 
 def test_200_jobs_from_20_callers_on_4_slots(fleet):
@@ -58,6 +62,21 @@ def test_history_survives_eviction_pool_stop_and_daemon_stop(fleet):
     fleet.run("daemon", "stop")
     follow_up(fleet, job, "four")
     assert fleet.api.requests[-1].history == ["one", "two", "three"]
+
+
+@pytest.mark.real_only
+@pytest.mark.parametrize("way_back", ["followup", "pin"])
+def test_a_worktree_that_the_model_enters_stays_with_its_job_alone(fleet, way_back):
+    enter = {"prompt": "^enter", "steps": [{"tool": "EnterWorktree", "input": {"name": "own"}}, {"text": "entered"}]}
+    make_repository(fleet, enter, bash("^where", "pwd", then="{tool_result}"))
+    fleet.run("pool", "init", "--size", "1", "--allowed-tools", "Bash")
+    job = finished_job(fleet, "enter")
+    fleet.run("offload", job)
+    follow_up(fleet, job, "again") if way_back == "followup" else fleet.run("pin", job)
+    fleet.run("offload", job)
+    assert fleet.ask("where is the next job") == str(fleet.project)
+    assert follow_up(fleet, job, "where now") == str(fleet.project / ".claude" / "worktrees" / "own")
+    assert fleet.api.requests[-1].history == ["enter", "again"][: 1 + (way_back == "followup")]
 
 
 def test_conversations_that_take_turns_in_few_slots_lose_nothing(fleet):
@@ -146,6 +165,32 @@ def test_commits_and_skills_added_while_a_slot_was_warm_are_seen(fleet):
     (skill / "SKILL.md").write_text("---\ndescription: NEW-SKILL\n---\nDo it.")
     fleet.ask("two")
     assert "NEW-SKILL" in json.dumps(fleet.api.requests[-1].body)
+
+
+@pytest.mark.real_only
+def test_a_model_or_an_mcp_server_changed_while_a_slot_was_warm_is_used(fleet):
+    claude(fleet, "mcp", "add", "old", "--", "sub-claude", "--json", "mcp")
+    fleet.run("pool", "init", "--size", "1")
+    [before] = pids(fleet)
+    assert fleet.job(finished_job(fleet, "one"))["pid"] == before
+    claude(fleet, "mcp", "remove", "old")
+    assert fleet.job(finished_job(fleet, "two"))["pid"] != before
+    assert "mcp__old" not in json.dumps(fleet.api.requests[-1].body)
+    user_settings(fleet, model="haiku")
+    fleet.ask("three")
+    assert "haiku" in fleet.api.requests[-1].model
+
+
+@pytest.mark.real_only
+@pytest.mark.parametrize("matcher", ["startup", "clear", "startup|clear"])
+def test_a_new_job_gets_the_session_start_hooks_of_a_new_claude(fleet, matcher):
+    hooks = hook("SessionStart", "echo CONTEXT-OF-THE-HOOK")
+    user_settings(fleet, hooks={"SessionStart": [hooks["SessionStart"][0] | {"matcher": matcher}]})
+    is_warm = "no slot is kept warm" not in fleet.cli("pool", "init", "--size", "1").stderr
+    assert is_warm == bool(pids(fleet)) == ("|" in matcher)
+    for prompt in ("one", "two"):
+        fleet.ask(prompt)
+        assert ("CONTEXT-OF-THE-HOOK" in json.dumps(fleet.api.requests[-1].body)) == ("startup" in matcher)
 
 
 def test_callers_never_run_on_each_others_credentials_or_environment(fleet):

@@ -55,6 +55,17 @@ def credential_variables(env: Mapping[str, str]) -> dict[str, str]:
     return {name: env[name] for name in sorted(names) if env.get(name)}
 
 
+def setup_variables(env: Mapping[str, str]) -> dict[str, str]:
+    """The few that say where the settings and the sign-in are, and which model runs. None is a secret."""
+    return {name: env[name] for name in ("HOME", "CLAUDE_CONFIG_DIR", "ANTHROPIC_MODEL") if env.get(name)}
+
+
+def chosen_model(env: Mapping[str, str], cwd: str) -> str | None:
+    """What runs without --model. None leaves it to the account."""
+    model = env.get("ANTHROPIC_MODEL") or read_settings(env, cwd).get("model")
+    return None if model in (None, "", "default") else str(model)
+
+
 def profile_environment(profile: Profile, config: Config, env: Mapping[str, str]) -> dict[str, str]:
     """The caller's environment, with the profile's account in place of the caller's. It holds no profile's key."""
     dropped = PAYER_VARIABLES | {other.key_env for other in (profile, *config.profiles.values())}

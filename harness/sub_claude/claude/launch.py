@@ -7,9 +7,12 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlsplit
 
-from sub_claude.claude.accounts import config_directory
+from sub_claude.claude.accounts import config_directory, state_file
 from sub_claude.claude.environment import SILENCING
+from sub_claude.claude.folders import project_root
 from sub_claude.claude.hooks import HTTP_EVENTS
+from sub_claude.claude.state_file import mcp_servers
+from sub_claude.claude.user_hooks import enabled_plugins
 from sub_claude.core.job import Options
 from sub_claude.files import write_private
 from sub_claude.user_files import table
@@ -76,12 +79,15 @@ def _bypass_proxy(hook_url: str, env: dict[str, Any]) -> dict[str, str]:
     return {name: f"{hosts},{ours}" for name, hosts in lists.items() if hosts != "*"} if lists else {"NO_PROXY": ours}
 
 
-def extensions_stamp(env: dict[str, str], *directories: str) -> str:
-    """Changes when something is added that a running Claude Code would not notice, even after /clear."""
+def extensions_stamp(env: dict[str, str], cwd: str, project: str) -> list[Any]:
+    """Changes with what a running Claude Code would not notice, even after /clear."""
+    directories = cwd, project
     folders = [config_directory(env.get("CLAUDE_CONFIG_DIR"), env), *(f"{path}/.claude" for path in directories)]
     paths = [f"{folder}/{kind}" for folder in folders for kind in ("skills", "commands", "agents")]
     paths += [f"{directory}/.mcp.json" for directory in directories]
-    return repr([os.stat(path).st_mtime_ns if os.access(path, os.F_OK) else 0 for path in paths])
+    times = [os.stat(path).st_mtime_ns if os.access(path, os.F_OK) else 0 for path in paths]
+    servers = mcp_servers(state_file(env.get("CLAUDE_CONFIG_DIR"), env), project_root(cwd))
+    return [times, servers, enabled_plugins(env, cwd)]
 
 
 def command_line(executable: str, options: Options, files: SlotFiles) -> list[str]:

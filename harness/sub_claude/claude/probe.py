@@ -44,7 +44,8 @@ class _Deaf:
     def _ignore(self, *_: Any, **__: Any) -> None:
         pass
 
-    on_entry = on_unasked_turn = on_session = on_status_line = on_output = on_text = on_leak = _ignore
+    on_entry = on_unasked_turn = on_session = on_transcript_moved = _ignore
+    on_status_line = on_output = on_text = on_leak = _ignore
 
 
 async def sign_in(executable: str, env: Mapping[str, str], cwd: str, settings: dict[str, Any]) -> SignIn:

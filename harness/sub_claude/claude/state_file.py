@@ -38,6 +38,15 @@ def project_of(state: State, folder: str) -> State:
     return table(table(state, "projects"), folder)
 
 
+def mcp_servers(path: str, root: str) -> list[Any]:
+    """What `claude mcp add` and `/mcp` have set for a project. Claude Code fills in empty values by itself."""
+    state = read_state(path)
+    project = project_of(state, root)
+    return [
+        value or None for value in (state.get("mcpServers"), *map(project.get, ("mcpServers", "disabledMcpServers")))
+    ]
+
+
 def update_state(path: str, updated: Callable[[State], State]) -> None:
     """Replace the state by `updated(state)`, which must not alter its argument. Blocks, unless nothing changes."""
     if updated(state := read_state(path)) == state:

@@ -42,6 +42,7 @@ class Listener(Protocol):
     def on_entry(self, entry: Entry) -> None: ...
     def on_unasked_turn(self, turn: TurnTracker, is_notification: bool) -> None: ...
     def on_session(self, start: Hook) -> None: ...
+    def on_transcript_moved(self, path: str) -> None: ...
     def on_status_line(self, line: StatusLine) -> None: ...
     def on_output(self, output: bytes) -> None: ...
     def on_text(self) -> None: ...
@@ -309,6 +310,7 @@ class Tui:
 
     async def _on_hook(self, hook: Hook) -> Reply:
         self._look_for_leaks(hook)
+        self._follow_transcript(hook)
         if hook.hook_event_name == "PermissionRequest":
             return await self._hold(hook)
         if hook.hook_event_name == "PostToolBatch":  # Whatever that agent asked has been settled without us.
@@ -329,6 +331,13 @@ class Tui:
         self.changed.notify()
         await self.changed.until(lambda: approval not in self._approvals)
         return approval.reply
+
+    def _follow_transcript(self, hook: Hook) -> None:
+        """It moves when the model enters or leaves a worktree of Claude Code's own."""
+        session, path = self.session, hook.transcript_path
+        if session and session.session_id == hook.session_id and path not in ("", session.transcript_path):
+            session.transcript_path = path
+            self._listener.on_transcript_moved(path)
 
     def _look_for_leaks(self, hook: Hook) -> None:
         self.directories.add(hook.cwd or next(iter(self.directories)))

@@ -131,6 +131,7 @@ class Job(msgspec.Struct, kw_only=True, weakref=True):
     options: Options  # Without `env`, whose values may be secrets: `extra_env` names the file with those.
     extra_env: str | None = None
     credential: str = ""  # A fingerprint of who pays, for a job without a profile.
+    setup_env: dict[str, str] = {}  # What routing needs of the caller's environment, to find its model and sign-in.
     routed: bool = False  # The fleet chooses its profile.
     ceiling: list[str] | None = None  # A child stays within its parent's profiles.
     parent: str | None = None
@@ -168,6 +169,7 @@ class Job(msgspec.Struct, kw_only=True, weakref=True):
     transcript: str | None = None
     counted: dict[str, tuple[int, str]] = {}  # For each transcript file: bytes read, and the last message counted.
     usage: Usage = msgspec.field(default_factory=Usage)
+    has_wandered: bool = False  # Into a worktree of Claude Code's own, where resuming takes the whole process.
     has_thinking: bool = False
     earlier_cost: float = 0  # Of the sessions that it had before this one.
 

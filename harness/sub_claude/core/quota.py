@@ -70,7 +70,10 @@ class Health(msgspec.Struct):
         if any(0 <= now - rest.limit.retry_at < PACED_FOR for rest in self.rests.values()):
             self.next_start = now + SECONDS_BETWEEN_PACED_STARTS
 
-    def record_failure(self, failure: ApiFailure, now: float) -> None:
+    def record_failure(self, failure: ApiFailure, now: float, model: str | None = None) -> None:
+        """`model` is what the job asked for, which may be an alias for the family that a limit names."""
+        if failure.model not in (asked := (model or self.default_model).lower()):
+            self.record_failure(msgspec.structs.replace(failure, model=asked), now, model)
         if failure.kind in ("sign_in", "billing"):
             self.out = failure
         elif failure.resets_at is not None and failure.resets_at > now:

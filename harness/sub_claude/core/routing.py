@@ -24,7 +24,6 @@ class Needs:
     tags: tuple[str, ...] = ()
     directories: tuple[str, ...] = ()
     ceiling: tuple[str, ...] | None = None
-    model: str | None = None
     current: str | None = None
     keyless: tuple[str, ...] = ()
     is_owed: bool = False  # Its parent may be waiting for it, and must not be what keeps it under a profile's cap.
@@ -95,6 +94,7 @@ def choose(
     config: Config,
     needs: Needs,
     health_of: Callable[[str], Health],
+    model_on: Callable[[str], str | None],
     running: Mapping[str, int],
     warm: Collection[str],
     now: float,
@@ -108,7 +108,7 @@ def choose(
         health, profile = health_of(name), config.profiles.get(name)
         if health.out and profile:
             out[name] = health.out
-        elif rest := health.rest_for(needs.model or (profile.model if profile else None), now):
+        elif rest := health.rest_for(model_on(name), now):
             resting[name] = rest.limit
         elif profile and (window := health.fullest(now)) and window.used_percent >= config.fleet.max_usage:
             reason = f"{window.used_percent:g}% used, and max-usage is {config.fleet.max_usage:g}"

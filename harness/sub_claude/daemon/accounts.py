@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import time
 from collections.abc import Collection, Mapping
@@ -10,7 +11,7 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from sub_claude.claude import accounts, executable
+from sub_claude.claude import accounts, executable, state_file, user_hooks
 from sub_claude.claude.hooks import StatusLine
 from sub_claude.claude.launch import extensions_stamp
 from sub_claude.core import nesting, routing
@@ -39,6 +40,8 @@ class Launch:
     profile_name: str
     profile: Profile | None
     account: str
+    model: str | None  # None is the account's default.
+    can_be_warm: bool  # A conversation that /clear begins is as good as a new process's first.
     parts: dict[str, str]  # A fingerprint of each thing that tells launches apart.
     identity: str
 
@@ -73,6 +76,21 @@ class Accounts:
         self._daemon.pools.retire_slots(lambda launch: launch.profile_name == profile, "its profile has changed")
         self._daemon.pools.reconsider()
 
+    def end_rests(self, job: Job) -> None:
+        """The user says that there is quota again, as after a change of plan."""
+        for profile in routing.allowed_profiles(self._daemon.pools.config(), needs_of(job)):
+            health = self.health(account := self.key_of(job, profile))
+            health.rests, health.windows = {}, {}
+            self.save(account)
+        self._daemon.pools.reconsider()
+
+    def key_of(self, job: Job, profile: str) -> str:
+        if profile:
+            return profile_key(profile, job.executable)
+        path = accounts.state_file(job.setup_env.get("CLAUDE_CONFIG_DIR"), job.setup_env)
+        signed_in = fingerprint(self._daemon.store.salt, state_file.signed_in_account(path))
+        return f"credential:{job.credential}:{signed_in}:{job.executable}"
+
     def credential_of(self, job: Job, caller_env: dict[str, str]) -> str:
         env = caller_env | self._daemon.extra_envs.get(job.extra_env)
         return fingerprint(self._daemon.store.salt, accounts.credential_variables(env))
@@ -89,9 +107,10 @@ class Accounts:
         self, job: Job, config: Config, running: Mapping[str, int], warm: Collection[str], is_owed: bool = False
     ) -> routing.Route:
         def health_of(profile: str) -> Health:
-            return self.health(account_key(job.executable, profile, job.credential))
+            return self.health(self.key_of(job, profile))
 
-        return routing.choose(config, replace(needs_of(job), is_owed=is_owed), health_of, running, warm, time.time())
+        needs, model_on = replace(needs_of(job), is_owed=is_owed), functools.partial(_model_of, job, config)
+        return routing.choose(config, needs, health_of, model_on, running, warm, time.time())
 
     def launch(self, job: Job, profile_name: str, caller_env: dict[str, str], config: Config) -> Launch:
         self._daemon.worktrees.require_usable(job)
@@ -113,27 +132,32 @@ class Accounts:
             own = _as_mode(accounts.user_default_mode(env)) or "acceptEdits"
             mode = nesting.narrowest(own, settings.get("permissions", {}).get("defaultMode"))
             options = msgspec.structs.replace(options, permission_mode=mode)
-        if profile and options.model is None:
-            # Without --model, a conversation that moves here would keep the model of the account that it left.
-            model = env.get("ANTHROPIC_MODEL") or settings.get("model") or "default"
-            options = msgspec.structs.replace(options, model=str(model))
+        model = _model_of(job, config, profile_name)
+        if profile:  # Without --model, a conversation that moves here would keep the model of the account that it left.
+            options = msgspec.structs.replace(options, model=model or "default")
         flags = msgspec.structs.replace(options, name=None, trust=False, profiles=(), tags=(), env={})
         flags = msgspec.structs.replace(flags, on_limit=None, max_time=None, worktree=None, review=None)
         flags = msgspec.structs.replace(flags, check=None, check_timeout=None, check_retries=None)
+        account, can_be_warm = self.key_of(job, profile_name), not user_hooks.tell_clear_from_startup(env, job.cwd)
         parts = {
             "executable": f"{job.executable}:{executable.build_of(job.executable)}",
             "directory": f"{job.cwd}:{os.stat(job.cwd).st_ino}",
             "options": repr(flags),
-            "skills, commands, agents or MCP servers": extensions_stamp(caller_env, job.cwd, job.pool),
+            "sign-in": account,
+            "model": repr(model),
+            "SessionStart hooks": repr(can_be_warm),
+            "skills, commands, agents, plugins or MCP servers": fingerprint(
+                self._daemon.store.salt, extensions_stamp(caller_env, job.cwd, job.pool)
+            ),
             "profile": repr((profile_name, profile)),
             "environment": fingerprint(
                 self._daemon.store.salt, [env, profile and caller_env.get(profile.key_env or "")]
             ),
         }
-        account = account_key(job.executable, profile_name, job.credential)
-        identity = "\n".join(parts.values())
         return Launch(
-            job.executable, job.cwd, options, caller_env, env, profile_name, profile, account, parts, identity
+            *(job.executable, job.cwd, options, caller_env, env),
+            *(profile_name, profile, account, model, can_be_warm),
+            *(parts, "\n".join(parts.values())),
         )
 
     def record_status_line(self, account: str, line: StatusLine, seen_at: float) -> None:
@@ -147,9 +171,17 @@ class Accounts:
                     self.save(account)
 
 
-def account_key(executable: str, profile: str, credential: str = "") -> str:
+def profile_key(profile: str, executable: str) -> str:
     """Kept apart by executable, so that a limit met on a stand-in never rests a real account."""
-    return f"profile:{profile}:{executable}" if profile else f"credential:{credential}:{executable}"
+    return f"profile:{profile}:{executable}"
+
+
+def _model_of(job: Job, config: Config, profile_name: str) -> str | None:
+    profile = config.profiles.get(profile_name)
+    if model := job.options.model or (profile and profile.model):
+        return None if model == "default" else model
+    env = accounts.profile_environment(profile, config, job.setup_env) if profile else job.setup_env
+    return accounts.chosen_model(env, job.cwd)
 
 
 def needs_of(job: Job) -> routing.Needs:
@@ -159,7 +191,6 @@ def needs_of(job: Job) -> routing.Needs:
         tags=job.options.tags,
         directories=(job.cwd, job.pool, job.origin or job.cwd),
         ceiling=None if job.ceiling is None else tuple(job.ceiling),
-        model=job.options.model,
         current=job.profile,
         keyless=job.keyless,
         reviewer=job.options.review,

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Literal
 import trio
 
 from sub_claude.claude import chrome, hooks
-from sub_claude.claude.approvers import has_own_approver
 from sub_claude.claude.chrome import Dialog
 from sub_claude.claude.tui import SECONDS_TO_REACT, Approval
+from sub_claude.claude.user_hooks import has_own_approver
 from sub_claude.core.job import Job, Request
 from sub_claude.errors import SubClaudeError
 from sub_claude.fleet import config_dirs

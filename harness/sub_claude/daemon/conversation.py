@@ -112,6 +112,8 @@ async def load_conversation(slot: Slot, job: Job) -> None:
         elif has_moved and job.interrupted and slot.daemon.pools.config().fleet.handover == "fresh":
             job.session_id = None
         else:
+            if job.has_wandered:
+                slot.on_leak("the worktree of a resumed conversation")
             job.transcript = await trio.to_thread.run_sync(transcript.carry, job.transcript, folder)
             if (
                 not await _switch(slot, "resume", f"/resume {job.session_id}")

@@ -5,7 +5,7 @@ import time
 
 import msgspec
 
-from sub_claude.claude import executable
+from sub_claude.claude import accounts, executable
 from sub_claude.core import limits, nesting, routing
 from sub_claude.core.job import Job, Options
 from sub_claude.core.scheduler import PoolSettings
@@ -42,6 +42,7 @@ async def draft_job(call: Call, asked: Options, settings: PoolSettings | None = 
         options = asked.over(pool_defaults(daemon, job.pool, settings))
     apply_options(call, job, options)
     job.credential = daemon.accounts.credential_of(job, call.job_env)
+    job.setup_env = accounts.setup_variables(call.job_env | options.env)
     routing.allowed_profiles(config, needs_of(job))
     reviews.require_allowed(config, job)
     await executable.check_version(job.executable, call.job_env)

@@ -9,7 +9,6 @@ import trio
 
 from sub_claude.claude import transcript
 from sub_claude.core.job import Job
-from sub_claude.daemon.accounts import account_key
 from sub_claude.errors import explained
 
 if TYPE_CHECKING:
@@ -49,6 +48,6 @@ class Meter:
         known = job.usage.cost_usd or 0
         if total is not None and job.earlier_cost + total >= known:
             job.usage.cost_usd = job.earlier_cost + total
-            account = account_key(job.executable, job.profile or "", job.credential)
+            account = self._daemon.accounts.key_of(job, job.profile or "")
             self._daemon.accounts.health(account).cost_usd += job.usage.cost_usd - known
             self._daemon.accounts.save(account)

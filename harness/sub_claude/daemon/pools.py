@@ -279,7 +279,8 @@ class Pools:
     def _usable_templates(self, key: str) -> list[Launch]:
         def is_usable(launch: Launch) -> bool:
             health = self._daemon.accounts.health(launch.account)
-            return not (launch.profile and health.out) and not health.rest_for(launch.options.model, time.time())
+            is_out = launch.profile and health.out
+            return launch.can_be_warm and not is_out and not health.rest_for(launch.model, time.time())
 
         return list(filter(is_usable, self.templates.get(key, ())))
 
@@ -338,7 +339,8 @@ class Pools:
     def _add_slot(self, pool: PoolState, launch: Launch) -> Slot:
         taken = {slot.number for slot in self.slots_in(pool.key)}
         number = next(number for number in itertools.count() if number not in taken)
-        slot = Slot(self._daemon, SlotState(pool.key, launch.identity, last_used=time.time()), launch, number)
+        state = SlotState(pool.key, launch.identity, reusable=launch.can_be_warm, last_used=time.time())
+        slot = Slot(self._daemon, state, launch, number)
         self.slots[slot.state] = slot
         self._daemon.nursery.start_soon(slot.run)
         return slot
@@ -346,4 +348,4 @@ class Pools:
 
 def _routing_key(job: Job) -> Hashable:
     """Jobs that share it get the same route."""
-    return needs_of(job), job.executable, job.credential
+    return needs_of(job), job.executable, job.credential, job.options.model, *job.setup_env.items()

@@ -8,7 +8,7 @@ from sub_claude.claude import accounts, executable
 from sub_claude.claude.state_file import Account, signed_in_account
 from sub_claude.core.config import Config, Profile
 from sub_claude.core.quota import STALE_AFTER, Health
-from sub_claude.daemon.accounts import account_key
+from sub_claude.daemon.accounts import profile_key
 from sub_claude.daemon.call import Call
 from sub_claude.errors import SubClaudeError
 
@@ -52,7 +52,7 @@ def _health(call: Call, name: str) -> Health:
         claude = call.worker.launch.executable if call.worker else executable.find(call.origin.env, call.origin.cwd)
     except SubClaudeError:
         return Health()
-    return call.daemon.accounts.health(account_key(claude, name))
+    return call.daemon.accounts.health(profile_key(name, claude))
 
 
 def _window(health: Health, window: str, now: float) -> dict[str, float | None]:

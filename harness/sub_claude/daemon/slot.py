@@ -274,10 +274,15 @@ class Slot:
             self.runner = TurnRunner.for_typed_turn(self, job, turn)
 
     def on_session(self, start: Hook) -> None:
-        if start.source == "startup" and start.model and self.launch.options.model in (None, "default"):
+        if start.source == "startup" and start.model and self.launch.model is None:
             self.daemon.accounts.health(self.launch.account).default_model = start.model
         if (job := self.resident) and job.session_id and job.session_id != start.session_id:
             job.adopt_session(start.session_id, start.transcript_path)
+            self.daemon.ledger.save(job)
+
+    def on_transcript_moved(self, path: str) -> None:
+        if job := self.resident:
+            job.transcript, job.has_wandered = path, True
             self.daemon.ledger.save(job)
 
     def on_status_line(self, line: StatusLine) -> None:

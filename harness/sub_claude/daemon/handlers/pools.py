@@ -17,6 +17,8 @@ from sub_claude.daemon.residence import forget_jobs
 from sub_claude.daemon.state import Daemon
 from sub_claude.errors import SubClaudeError
 
+NOT_WARM = "a SessionStart hook matches only one of `startup` and `clear`; let it match both, for faster starts"
+
 
 def _existing(call: Call) -> str:
     if call.project not in call.daemon.pools.settings:
@@ -46,6 +48,8 @@ async def init(call: Call, request: protocol.PoolInit) -> object:
     config = daemon.config.read()
     profiles = routing.allowed_profiles(config, needs_of(model))
     launches = [daemon.accounts.launch(model, profile, call.job_env, config) for profile in profiles]
+    if not all(launch.can_be_warm for launch in launches):
+        await call.note(f"no slot is kept warm, since {NOT_WARM}")
     pools.configure(key, settings)
     call.cleanup.callback(daemon.extra_envs.sweep)  # A value that is replaced may be a secret.
     daemon.store.require_committed()

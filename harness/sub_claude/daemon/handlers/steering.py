@@ -22,6 +22,10 @@ SECONDS_BETWEEN_KEYS = 0.06  # Closer than this, Escape and the next key read as
 @handles(protocol.Respond)
 async def respond(call: Call, request: protocol.Respond) -> object:
     daemon, job = call.daemon, call.find_to_steer(request.job)
+    if job.state == "limited" and request.verdict == "approve" and not request.request:
+        call.require_user("end a rest")
+        daemon.accounts.end_rests(job)
+        return views.describe(daemon, job)
     if job.request is None:
         raise SubClaudeError("refused", f"job {job.id} is {job.state}, and has no request to answer")
     if request.verdict != "deny" and job.request.kind != "question":

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from sub_claude import protocol
-from sub_claude.claude import delivery
+from sub_claude.claude import accounts, delivery
 from sub_claude.core import limits, nesting, routing
 from sub_claude.core.job import Job, Options, Prompt
 from sub_claude.daemon import reviews, views
@@ -72,6 +72,7 @@ async def followup(call: Call, request: protocol.Followup) -> dict[str, Any]:
         reviews.require_allowed(daemon.config.read(), after)
     if routing.allowed_profiles(daemon.config.read(), needs_of(after)) == [routing.PLAIN]:
         daemon.accounts.check_credential(after, call.job_env)
+    after.setup_env = accounts.setup_variables(call.job_env | daemon.extra_envs.get(after.extra_env))
     after.turns += 1
     was_ended = job.ended
     if was_ended:
