@@ -206,6 +206,26 @@ def test_auto_needs_the_project_a_profile_and_a_free_slot(fleet, make_host):
     assert len(fleet.json("stop")) == 5
 
 
+@pytest.mark.fake_only
+def test_auto_keeps_to_this_machines_rules(fleet, make_host):
+    one = small(make_host("one").add())
+    fleet.scenario(rules(HELD))
+    fleet.add_profiles("work")
+    fleet.run("fleet", "set", "rule", "work", "--tag", "client")
+    assert [
+        fleet.cli("fleet", "set", *words).returncode for words in (["workers", ""], ["rule", "", "--tag", "client"])
+    ] == [2, 2]
+    fleet.run("pool", "init", "--size", "1", "--tag", "client")
+
+    def placed():
+        return fleet.json("--host", "auto", "start", "hold", "--tag", "client")[0]["host"]
+
+    assert [placed(), placed()] == ["local", "local"]
+    one.fleet.add_profiles("work")
+    one.fleet.run("fleet", "set", "rule", "work", "--tag", "client")
+    assert placed() == "one"
+
+
 def test_a_worker_stays_on_its_machine(fleet, make_host):
     host = make_host().add()
     host.fleet.run("start", "not for workers")

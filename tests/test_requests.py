@@ -26,6 +26,7 @@ def test_approve_runs_the_tool_and_deny_does_not(fleet):
     assert (request["kind"], request["tool"], "yes" in request["input"]["command"]) == ("permission", "Bash", True)
     assert f"sub-claude approve {job} --request {request['id']}" in shown
     assert fleet.cli("input", job, "text").returncode == 4
+    assert fleet.cli("approve", job, "--request", "").returncode == 4
     assert not (fleet.project / "yes").exists()
     fleet.run("approve", job)
     answer(fleet, job)

@@ -117,6 +117,8 @@ def test_where_a_prompt_comes_from(fleet):
         (["x", "-v", "loud"], "", "one of response"),
         (["x", "--env", "NOVALUE"], "", "NAME=VALUE"),
         (["x", "--profile", "nobody"], "", "no profile 'nobody'"),
+        (["x", "--profile", ""], "", "--profile takes a name"),
+        (["x", "--tag", " ,"], "", "--tag takes a name"),
         (["x", "--slash"], "", "starts with /"),
         (["x", "-C", "nosuch"], "", "No such file"),
     ],

@@ -14,7 +14,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-VERSION = f"{__version__}/1"  # Raise the last part whenever a request or reply changes.
+VERSION = f"{__version__}/2"  # Raise the last part whenever a request or reply changes.
 
 
 class _Parsing:

@@ -1,6 +1,6 @@
 """Every command and option. Parsing, --help and the reference in docs/cli.md all come from this table."""
 
-from sub_claude.cli.parser import Command, Option, assignment, count, one_of, positive, seconds
+from sub_claude.cli.parser import Command, Option, assignment, count, names, one_of, path, positive, seconds
 
 LEVEL = one_of("response", "conversation", "full", "raw")
 
@@ -29,8 +29,8 @@ JOB_OPTIONS = (
     Option("--append-system-prompt TEXT", "added to the system prompt"),
     Option("--claude-arg ARG", "passed to claude as it is; repeatable", many=True, into="claude_args"),
     Option("--trust", "trust the directory if Claude Code asks"),
-    Option("--profile A[,B...]", "start on A, and move on if it runs out; or auto", many=True, into="profiles"),
-    Option("--tag TAG", "for the fleet's rules; repeatable", many=True, into="tags"),
+    Option("--profile A[,B...]", "start on A, and move on if it runs out; or auto", names, many=True, into="profiles"),
+    Option("--tag TAG", "for the fleet's rules; repeatable", names, many=True, into="tags"),
     _ON_LIMIT,
     Option("--max-time SECONDS", "stop a turn that runs longer", seconds),
     Option("--env NAME=VALUE", "a variable for the job; repeatable", assignment, many=True),
@@ -204,7 +204,7 @@ _COMMANDS = (
         "NAME",
         "add an account, or an API endpoint",
         "profiles:add",
-        Option("--config-dir DIR", "use this existing Claude Code config dir, and make none"),
+        Option("--config-dir DIR", "use this existing Claude Code config dir, and make none", path),
         Option("--api", "an API endpoint; its key is asked for, unless a --key option is given"),
         *_PROFILE_OPTIONS,
     ),

@@ -4,14 +4,10 @@ from collections.abc import Callable
 from typing import Any
 
 from sub_claude.cli import output
-from sub_claude.cli.parser import Arguments, converted, one_of, positive
+from sub_claude.cli.parser import Arguments, converted, names, one_of, positive
 from sub_claude.cli.profiles import absolute
 from sub_claude.client import Client
 from sub_claude.errors import SubClaudeError
-
-
-def _names(text: str) -> list[str]:
-    return list(dict.fromkeys(name.strip() for name in text.split(",") if name.strip()))
 
 
 def _percentage(text: str) -> float:
@@ -26,7 +22,7 @@ def _percentage(text: str) -> float:
 
 _SETTINGS: dict[str, Callable[[str], object]] = {
     "main": str,
-    "workers": _names,
+    "workers": names,
     "max-usage": _percentage,
     "retire": one_of("ask", "auto"),
     "handover": one_of("resume", "fresh"),
@@ -55,14 +51,14 @@ def change(client: Client, arguments: Arguments) -> None:
     elif key == "rule":
         if client.is_remote and arguments.in_directory:  # A rule for our path would bind no job there.
             arguments.in_directory = client.directory_on_host(arguments.in_directory)
-        request = {"rule": _rule(arguments, _names(value))}
+        request = {"rule": _rule(arguments, [] if arguments.remove else converted("fleet set rule", names, value))}
     else:
         request = {"settings": {key: None if arguments.remove else converted(key, _SETTINGS[key], value)}}
     _print(client.call("fleet_set", **request), arguments)
 
 
 def _rule(arguments: Arguments, profiles: list[str]) -> dict[str, Any]:
-    if bool(arguments.tag) == bool(arguments.in_directory) or not (profiles or arguments.remove):
+    if bool(arguments.tag) == bool(arguments.in_directory):
         usage = "a rule is `fleet set rule A[,B...]` with either --tag TAG or --directory DIR"
         raise SubClaudeError("usage", f"{usage}; one in plain words is `fleet set guidance TEXT`")
     subject = {"tag": arguments.tag} if arguments.tag else {"directory": absolute(arguments.in_directory)}

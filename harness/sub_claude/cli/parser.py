@@ -71,6 +71,19 @@ def positive(text: str) -> int:
     return int(text)
 
 
+def names(text: str) -> list[str]:
+    """An unset shell variable must not stand for none, which could change who pays."""
+    if listed := list(dict.fromkeys(filter(None, map(str.strip, text.split(","))))):
+        return listed
+    raise ValueError("a name, or several with commas between")
+
+
+def path(text: str) -> str:
+    if not text:
+        raise ValueError("a path")
+    return text
+
+
 def assignment(text: str) -> tuple[str, str]:
     name, equals, value = text.partition("=")
     if not name or not equals:

@@ -22,7 +22,7 @@ SECONDS_FOR_A_SILENT_PIPE = 30
 def job_options(arguments: Arguments) -> dict[str, Any]:
     options = arguments.given(*(option.key for option in JOB_OPTIONS))
     for key in {"profiles", "tags"} & options.keys():
-        options[key] = [name.strip() for names in options[key] for name in names.split(",") if name.strip()]
+        options[key] = [name for names in options[key] for name in names]
     if "env" in options:
         options["env"] = dict(options["env"])
     return options

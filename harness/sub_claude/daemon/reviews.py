@@ -12,6 +12,7 @@ from sub_claude.core.work import Review
 from sub_claude.daemon.accounts import needs_of
 from sub_claude.daemon.ledger import EVERYONE
 from sub_claude.errors import SubClaudeError
+from sub_claude.fleet.worktrees import some_of
 
 if TYPE_CHECKING:
     from sub_claude.daemon.state import Daemon
@@ -43,6 +44,8 @@ async def review(daemon: Daemon, job: Job, profile: str, env: dict[str, str]) ->
             change = "[What was committed for the first tasks is left out. Read the files.]\n" * found.baseline.is_late
             change += patch.decode(errors="replace")
             change += "\n[The rest is left out. Read the files.]" if is_cut else ""
+            if folders := await found.closed_folders():
+                change += f"\n[Git cannot show what is in {some_of(folders)}. Read the files.]"
         if job.has_ended_turn(turn):
             return
         reviewer = _start(daemon, job, profile, work.review_prompt(_tasks(daemon, job), change, job.check), env)
@@ -85,6 +88,7 @@ def _reviewer(job: Job, profile: str) -> Job:
         executable=job.executable,
         options=options,
         extra_env=job.extra_env,
+        setup_env=job.setup_env,
         parent=job.id,
         root=job.root or job.id,
         depth=job.depth + 1,

@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import AsyncIterator, Mapping
@@ -19,6 +20,7 @@ from sub_claude.fleet.project import top_level
 
 PLAIN_DIFF = ("--no-ext-diff", "--no-textconv", "--no-color", "--ignore-submodules=none")
 _MOST_DISGUISED_FILES = 500
+_SUBMODULE = re.compile(rb"\x00160000 [^\t]*\t([^\0]*)")
 
 
 async def locate(directory: str, env: Mapping[str, str]) -> Baseline | None:
@@ -93,10 +95,28 @@ class Checkout:
         async with self._honest_index() as git:
             flags = ("--untracked-files=normal", "--ignored=matching", "--no-renames", "--ignore-submodules=none")
             entries = await git.records("status", "--porcelain=v1", "-z", *flags)
-        return Status(
-            uncommitted=[shown(entry[3:]) for entry in entries if not entry.startswith(b"!!")],
-            ignored=[shown(entry[3:]) for entry in entries if entry.startswith(b"!!")],
-        )
+        uncommitted = [shown(entry[3:]) for entry in entries if not entry.startswith(b"!!")]
+        ignored = [shown(entry[3:]) for entry in entries if entry.startswith(b"!!")]
+        return Status(uncommitted + await self._filled_submodules(), ignored)
+
+    async def closed_folders(self) -> list[str]:
+        """Those with files that no diff has."""
+        if not self.has_files:
+            return []
+        untracked = await self.git.records("ls-files", "-z", "--others", "--exclude-standard")
+        return [shown(path) for path in untracked if path.endswith(b"/")] + await self._filled_submodules()
+
+    async def _filled_submodules(self) -> list[str]:
+        """Git never looks into the folder of a submodule that is not checked out, not even before deleting it."""
+
+        def is_filled(path: bytes) -> bool:
+            with contextlib.suppress(OSError):
+                names = os.listdir(os.path.join(os.fsencode(self.baseline.top), path))
+                return bool(names) and b".git" not in names
+            return False
+
+        listed = await self.git.run("ls-files", "-z", "--stage")
+        return [f"{shown(path)}/" for path in _SUBMODULE.findall(b"\0" + listed) if is_filled(path)]
 
     async def commits(self) -> list[dict[str, str]]:
         """Those since the baseline, newest first."""
@@ -149,7 +169,8 @@ class Checkout:
             yield self.git, ("diff-tree", "-r", *PLAIN_DIFF, since, self.head)
             return
         async with self._honest_index() as git:
-            await git.run("add", "--intent-to-add", "--all", "--ignore-errors", fine=(0, 1))
+            anywhere = git.with_settings({"core.sparseCheckout": "false"})
+            await anywhere.run("add", "--intent-to-add", "--all", "--ignore-errors", fine=(0, 1))
             await git.run("update-index", "-q", "--unmerged", "--refresh", fine=(0, 1))
             yield git, ("diff-index", *PLAIN_DIFF, since)
 

@@ -1,8 +1,13 @@
 """Whether commits have reached a remote or another branch, as far as this repository knows. Nothing is fetched."""
 
+import contextlib
 import os
+import re
+
+import trio
 
 from sub_claude.core.work import BRANCH_PREFIX
+from sub_claude.errors import SubClaudeError
 from sub_claude.fleet.checkout import PLAIN_DIFF, Checkout
 from sub_claude.fleet.git import Git
 
@@ -10,6 +15,7 @@ _MOST_CANDIDATES = 500
 _MOST_PATHS = 200  # On a command line.
 # Without context, so that a change is still the same after the lines around it have moved on.
 _PATCH = ("diff-tree", "-r", "--unified=0", "--full-index", *PLAIN_DIFF)
+_CHANGED_LINE = re.compile(rb"^(?!--- |\+\+\+ )([-+])(.*)", re.MULTILINE)
 
 
 async def has_remote(checkout: Checkout) -> bool:
@@ -38,8 +44,11 @@ async def merged_into(checkout: Checkout, tip: str, own: set[str | None]) -> str
         if name not in own and (name in names or not is_copy):
             return name
     for target, name in targets.items():
-        if await _has_each_commit(checkout, target, tip) or await _has_squashed(checkout, target, tip):
-            return name
+        with contextlib.suppress(
+            SubClaudeError
+        ):  # A partial clone lacks the files of commits that it has only fetched.
+            if await _has_each_commit(checkout, target, tip) or await _has_squashed(checkout, target, tip):
+                return name
     return None
 
 
@@ -76,4 +85,6 @@ async def _patches_on(git: Git, target: str, tip: str, paths: list[bytes]) -> se
 
 
 async def _patch_ids(git: Git, patches: bytes) -> set[bytes]:
-    return {line.split()[0] for line in (await git.run("patch-id", "--stable", stdin=patches)).splitlines()}
+    """Lines go in as hex, since indentation counts, and before git 2.39 `patch-id` always drops white space."""
+    exact = await trio.to_thread.run_sync(_CHANGED_LINE.sub, lambda line: line[1] + line[2].hex().encode(), patches)
+    return {line.split()[0] for line in (await git.run("patch-id", "--stable", stdin=exact)).splitlines()}

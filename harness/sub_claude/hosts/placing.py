@@ -36,10 +36,13 @@ def rooms_for(router: Router, options: dict[str, Any], patient: bool = False) ->
     rooms: list[dict[str, Any]] = []
     obstacles: dict[str, str] = {}
     names, records, began = [LOCAL, *router.others()], router.records, time.monotonic()
+    own_rules: list[list[str]] = []
     if router.fixed_host:
         names = [router.fixed_host]
     elif router.client.host_dir is not None and not os.path.isdir(router.client.host_dir):
         obstacles[names.pop(0)] = f"host {LOCAL}: there is no directory {router.client.host_dir}"
+        with router.client.on(LOCAL, None) as here:
+            own_rules = here.call("room", options=options)["rules"]
     with Survey(router) as survey:
         for name in names:
             survey.ask(name, "room", {"options": options})
@@ -47,9 +50,13 @@ def rooms_for(router: Router, options: dict[str, Any], patient: bool = False) ->
         while survey.asking:
             if rooms and all(map(records.is_silent, survey.asking)):
                 until = min(until, began + SECONDS_FOR_A_SILENT_HOST)
-            if not (report := survey.next_report(until if rooms or LOCAL not in survey.asking else None)):
+            if not (report := survey.next_report(None if LOCAL in survey.asking else until)):
                 break
             host, kind, value = report
+            if host == LOCAL and kind == "error":  # Without our rules, no host is known to be allowed.
+                raise value
+            if host == LOCAL and kind == "result":
+                own_rules = value["rules"]
             if kind == "error":
                 obstacles[host] = value.message
             elif kind == "result" and (obstacle := _obstacle(router, members[host], value)):
@@ -62,6 +69,12 @@ def rooms_for(router: Router, options: dict[str, Any], patient: bool = False) ->
             obstacles[host] = f"host {host}: unreachable (no answer yet)"
             if host != LOCAL and time.monotonic() >= began + SECONDS_TO_ANSWER:
                 records.set_silent(host, True)
+    for room in rooms:
+        if broken := next((rule for rule in own_rules if not set(room["allowed"]) <= set(rule)), None):
+            obstacles[room["host"]] = (
+                f"host {room['host']}: a rule here allows only {', '.join(broken)}, and it would not keep to that"
+            )
+    rooms = [room for room in rooms if room["host"] not in obstacles]
     if not rooms:
         raise SubClaudeError("no_host", "\n  ".join(["no host can run this job:", *sorted(obstacles.values())]))
     for obstacle in obstacles.values() if patient else ():

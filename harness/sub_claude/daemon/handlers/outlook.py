@@ -6,6 +6,7 @@ from collections import Counter
 from sub_claude import protocol, wire
 from sub_claude.core import routing
 from sub_claude.core.scheduler import PoolSettings
+from sub_claude.daemon.accounts import needs_of
 from sub_claude.daemon.call import Call
 from sub_claude.daemon.drafts import draft_job
 from sub_claude.daemon.handlers.registry import handles
@@ -27,9 +28,13 @@ async def room(call: Call, request: protocol.Room) -> object:
     jobs = sum(job.pool == call.project for job in working)
     processes = max(config.fleet.max_processes, settings.size if settings.sized_by_user else 0)
     free, obstacle, has_quota = max(min(settings.size - jobs, processes - len(working)), 0), None, False
+    allowed, tags = None, request.options.over(settings.defaults).tags
+    rules = routing.binding_rules(config, tags, (cwd, call.project))
     try:
+        draft = await draft_job(call, request.options)
+        allowed = routing.allowed_profiles(config, needs_of(draft))
         running = Counter(job.profile or "" for job in working if job.state == "processing")
-        route = daemon.accounts.route(await draft_job(call, request.options), config, running, ())
+        route = daemon.accounts.route(draft, config, running, ())
         has_quota = isinstance(route, routing.Chosen | routing.Later)
         is_at_max_jobs = isinstance(route, routing.Later) and route.at == float("inf")
         free = free if has_quota and not is_at_max_jobs else 0
@@ -45,6 +50,8 @@ async def room(call: Call, request: protocol.Room) -> object:
         "free": free,
         "has_quota": has_quota,
         "obstacle": obstacle,
+        "allowed": allowed,
+        "rules": [rule.profiles for rule in rules],
     }
 
 

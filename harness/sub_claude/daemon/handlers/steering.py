@@ -22,7 +22,7 @@ SECONDS_BETWEEN_KEYS = 0.06  # Closer than this, Escape and the next key read as
 @handles(protocol.Respond)
 async def respond(call: Call, request: protocol.Respond) -> object:
     daemon, job = call.daemon, call.find_to_steer(request.job)
-    if job.state == "limited" and request.verdict == "approve" and not request.request:
+    if job.state == "limited" and request.verdict == "approve" and request.request is None:
         call.require_user("end a rest")
         daemon.accounts.end_rests(job)
         return views.describe(daemon, job)
@@ -31,7 +31,8 @@ async def respond(call: Call, request: protocol.Respond) -> object:
     if request.verdict != "deny" and job.request.kind != "question":
         call.require_user("approve a request")
     # Without --request, the reply is to the last request that this caller was shown, or else anyone.
-    if (request.request or job.shown.get(call.caller) or job.shown.get(ANYONE) or job.request.id) != job.request.id:
+    last_shown = job.shown.get(call.caller) or job.shown.get(ANYONE) or job.request.id
+    if (last_shown if request.request is None else request.request) != job.request.id:
         job.show_request(call.caller)
         raise SubClaudeError(
             "refused",

@@ -82,6 +82,10 @@ async def diff(call: Call, request: protocol.Diff) -> object:
         raise SubClaudeError(
             "limit", f"the diff is over {limits.DIFF_BYTES // 2**20} MiB; run `git diff {since}` in {job.cwd}"
         )
+    if folders := await found.closed_folders():
+        await call.note(
+            f"git cannot show the files in {worktrees.some_of(folders)}: a submodule's folder or a repository"
+        )
     text = patch.decode(errors="replace")
     exact = None if text.encode() == patch else patch  # JSON carries bytes as base64.
     return {"id": job.id, "base": since, "head": found.head, "diff": text, "diff_base64": exact}
