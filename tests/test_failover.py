@@ -134,6 +134,23 @@ def test_a_limit_on_the_model_of_the_users_settings_moves_the_job(fleet, model):
 
 
 @pytest.mark.real_only
+def test_a_limit_on_a_resumed_conversations_model_spares_the_one_chosen_since(fleet):
+    del fleet.env["ANTHROPIC_AUTH_TOKEN"]
+    real_claude.write_login(config := fleet.home / "config", "a")
+    fleet.env["CLAUDE_CONFIG_DIR"] = str(config)
+    fleet.run("pool", "init", "--size", "1", "--trust")
+    job = finished_job(fleet, "one")
+    fleet.api.set_quota("a", requests=0, window="seven_day_opus", model="opus", resets_in=90_000)
+    (config / "settings.json").write_text('{"model": "sonnet"}')
+    follow_up(fleet, job, "two")
+    assert fleet.ask("three") == "You said: three"
+    assert [("opus" in seen.model, seen.status) for seen in fleet.api.requests[1:]] == [
+        (True, 429),
+        *[(False, 200)] * 2,
+    ]
+
+
+@pytest.mark.real_only
 def test_a_limit_ends_with_a_new_sign_in_or_when_the_user_says_so(fleet):
     def sign_in(name):
         real_claude.write_login(fleet.env["CLAUDE_CONFIG_DIR"], name)

@@ -13,17 +13,14 @@ from helpers import (
     HELD,
     answer,
     bash,
-    claude,
     finished_job,
     follow_up,
-    hook,
     is_running,
     pids,
     prompts_seen,
     rules,
     slots,
     start_held,
-    user_settings,
 )
 from repositories import make_repository
 
@@ -165,32 +162,6 @@ def test_commits_and_skills_added_while_a_slot_was_warm_are_seen(fleet):
     (skill / "SKILL.md").write_text("---\ndescription: NEW-SKILL\n---\nDo it.")
     fleet.ask("two")
     assert "NEW-SKILL" in json.dumps(fleet.api.requests[-1].body)
-
-
-@pytest.mark.real_only
-def test_a_model_or_an_mcp_server_changed_while_a_slot_was_warm_is_used(fleet):
-    claude(fleet, "mcp", "add", "old", "--", "sub-claude", "--json", "mcp")
-    fleet.run("pool", "init", "--size", "1")
-    [before] = pids(fleet)
-    assert fleet.job(finished_job(fleet, "one"))["pid"] == before
-    claude(fleet, "mcp", "remove", "old")
-    assert fleet.job(finished_job(fleet, "two"))["pid"] != before
-    assert "mcp__old" not in json.dumps(fleet.api.requests[-1].body)
-    user_settings(fleet, model="haiku")
-    fleet.ask("three")
-    assert "haiku" in fleet.api.requests[-1].model
-
-
-@pytest.mark.real_only
-@pytest.mark.parametrize("matcher", ["startup", "clear", "startup|clear"])
-def test_a_new_job_gets_the_session_start_hooks_of_a_new_claude(fleet, matcher):
-    hooks = hook("SessionStart", "echo CONTEXT-OF-THE-HOOK")
-    user_settings(fleet, hooks={"SessionStart": [hooks["SessionStart"][0] | {"matcher": matcher}]})
-    is_warm = "no slot is kept warm" not in fleet.cli("pool", "init", "--size", "1").stderr
-    assert is_warm == bool(pids(fleet)) == ("|" in matcher)
-    for prompt in ("one", "two"):
-        fleet.ask(prompt)
-        assert ("CONTEXT-OF-THE-HOOK" in json.dumps(fleet.api.requests[-1].body)) == ("startup" in matcher)
 
 
 def test_callers_never_run_on_each_others_credentials_or_environment(fleet):

@@ -6,7 +6,7 @@ import signal
 
 import pytest
 
-from helpers import answer, bash, claude, finished_job, hook, prompts_seen, rules, user_settings, write_json
+from helpers import answer, bash, claude, finished_job, follow_up, hook, prompts_seen, rules, user_settings, write_json
 
 TOUCH = "python3 -c \"open('{1}', 'w')\""
 ALLOW = {"hookSpecificOutput": {"hookEventName": "PermissionRequest", "decision": {"behavior": "allow"}}}
@@ -95,6 +95,11 @@ def test_an_approved_plan_changes_the_mode_for_that_job_alone(fleet):
     fleet.run("approve", job)
     assert answer(fleet, job) == "done"
     assert (fleet.project / "planned.txt").exists()
+    pid = fleet.job(job)["pid"]
+    assert (follow_up(fleet, job, "in place"), fleet.job(job)["pid"]) == ("over", pid)
+    fleet.run("offload", job)
+    follow_up(fleet, job, "resumed")
+    assert (fleet.project / "resumed.txt").exists()
     fleet.cli("start", "next", "--block")
     assert "next" in prompts_seen(fleet)
     assert not (fleet.project / "next.txt").exists()

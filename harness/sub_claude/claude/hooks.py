@@ -15,11 +15,13 @@ HTTP_EVENTS = (
     "PreToolUse",
     "PostToolBatch",
     "PermissionRequest",
+    "Elicitation",
     "Stop",
     "StopFailure",
     "PostModelSwitch",
     "DirectoryAdded",
 )
+HELD_EVENTS = ("PermissionRequest", "Elicitation")  # Until the user answers.
 NOTIFICATION_PREFIX = "<task-notification>"
 
 
@@ -60,6 +62,15 @@ class Hook(ToolCall):
     background_tasks: list[Task] = []
     session_crons: list[Any] = []
     error: str = ""
+    mcp_server_name: str = ""
+    message: str = ""
+    url: str | None = None
+    requested_schema: dict[str, Any] | None = None
+
+    @property
+    def comes_before_dialog(self) -> bool:
+        """Claude Code waits for the reply before it shows or reports anything, as for a subagent in the background."""
+        return bool(self.agent_id) or self.hook_event_name == "Elicitation"
 
 
 class RateLimit(msgspec.Struct):

@@ -1,5 +1,6 @@
 """The command line, settings and helper files with which a slot's `claude` starts."""
 
+import glob
 import json
 import os
 import shlex
@@ -7,10 +8,10 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlsplit
 
-from sub_claude.claude.accounts import config_directory, state_file
+from sub_claude.claude.accounts import config_directory, read_settings, state_file, user_home
 from sub_claude.claude.environment import SILENCING
 from sub_claude.claude.folders import project_root
-from sub_claude.claude.hooks import HTTP_EVENTS
+from sub_claude.claude.hooks import HELD_EVENTS, HTTP_EVENTS
 from sub_claude.claude.state_file import mcp_servers
 from sub_claude.claude.user_hooks import enabled_plugins
 from sub_claude.core.job import Options
@@ -20,6 +21,7 @@ from sub_claude.user_files import table
 # As the plugin names it, and as one would by hand. A copy costs each slot 80 MB, and a worker has the command line.
 OUR_MCP_SERVERS = ("plugin:worker-fleet:workers", "sub-claude")
 SECONDS_TO_ANSWER = 20 * 24 * 3600  # Near the longest timer that JavaScript has.
+_SHELL_FILES = (".bashrc", ".bash_profile", ".profile", ".zshenv", ".zprofile", ".zshrc")
 
 # Outside a delivery it is the user's own editor, since tools and people at `attach` see VISUAL too.
 _EDITOR = """#!/bin/sh
@@ -50,7 +52,7 @@ def write_files(
         return {"type": "command", "command": copy}
 
     def post(event: str) -> dict[str, Any]:
-        return {"type": "http", "url": hook_url, "timeout": SECONDS_TO_ANSWER if event == "PermissionRequest" else 60}
+        return {"type": "http", "url": hook_url, "timeout": SECONDS_TO_ANSWER if event in HELD_EVENTS else 60}
 
     hooks = {event: post(event) for event in HTTP_EVENTS} | {"SessionStart": into("sessions")}  # It runs no http hook.
     variables = extra_settings.get("env", {})
@@ -85,9 +87,12 @@ def extensions_stamp(env: dict[str, str], cwd: str, project: str) -> list[Any]:
     folders = [config_directory(env.get("CLAUDE_CONFIG_DIR"), env), *(f"{path}/.claude" for path in directories)]
     paths = [f"{folder}/{kind}" for folder in folders for kind in ("skills", "commands", "agents")]
     paths += [f"{directory}/.mcp.json" for directory in directories]
+    # These are read once, and an edit does not show in the folder's date.
+    paths += sorted(style for folder in folders for style in glob.glob(f"{glob.escape(folder)}/output-styles/*"))
+    paths += [f"{user_home(env)}/{name}" for name in _SHELL_FILES]
     times = [os.stat(path).st_mtime_ns if os.access(path, os.F_OK) else 0 for path in paths]
     servers = mcp_servers(state_file(env.get("CLAUDE_CONFIG_DIR"), env), project_root(cwd))
-    return [times, servers, enabled_plugins(env, cwd)]
+    return [times, servers, enabled_plugins(env, cwd), sorted(table(read_settings(env, cwd), "env"))]
 
 
 def command_line(executable: str, options: Options, files: SlotFiles) -> list[str]:

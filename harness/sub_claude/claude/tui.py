@@ -12,12 +12,13 @@ import msgspec
 import trio
 
 from sub_claude.changes import Signal
-from sub_claude.claude import accounts, chrome, delivery, hooks, launch
+from sub_claude.claude import accounts, chrome, delivery, forms, hooks, launch
 from sub_claude.claude.chrome import Dialog
 from sub_claude.claude.hook_server import HookServer
 from sub_claude.claude.hooks import Hook, Reply, StatusLine
 from sub_claude.claude.status import PROBE, PROBE_REPLY, Status, parse_status
 from sub_claude.claude.turn import TurnTracker
+from sub_claude.claude.user_hooks import has_hook
 from sub_claude.core.job import Entry, Options
 from sub_claude.errors import SubClaudeError
 from sub_claude.files import write_private
@@ -51,7 +52,7 @@ class Listener(Protocol):
 
 @dataclass(eq=False)
 class Approval:
-    """A PermissionRequest hook that we hold open. A reply goes to this one hook, so it can approve no other."""
+    """A hook that we hold open for the user to answer. A reply goes to this one hook, so it can approve no other."""
 
     hook: Hook
     on_screen: bool = False
@@ -75,7 +76,9 @@ class Tui:
         self.box_may_hold_text = False
         self.has_had_typist = False  # A draft that they stashed comes back after any later prompt.
         self.keyboard = trio.StrictFIFOLock()  # Held through a delivery, so that no key typed by hand gets into it.
+        self.has_switched_model = False
         self._approvals: list[Approval] = []
+        self._held_events = set(hooks.HELD_EVENTS)
         self._paste_switches = 0
         self._probed = False
         self._has_drawn = False  # Since our last Enter.
@@ -97,6 +100,8 @@ class Tui:
         self.directories = {cwd}
         users_settings = accounts.read_settings(env, cwd)
         self.hooks_are_off = bool(users_settings.get("disableAllHooks"))
+        if has_hook(forms.EVENT, env, cwd):  # Its answer would have to wait for ours.
+            self._held_events.remove(forms.EVENT)
         with server.url_for(self._on_hook) as url:
             launch.write_files(self._files, url, env, users_settings, extra)
             async with trio.open_nursery() as nursery:
@@ -157,8 +162,7 @@ class Tui:
     def asking(self) -> Approval | Dialog | None:
         if self.status.awaits_answer and self._approvals:
             return self._next_on_screen()
-        # For a subagent in the background, Claude Code waits for the hooks before it shows or reports anything.
-        if unseen := next((approval for approval in self._approvals if approval.hook.agent_id), None):
+        if unseen := next((approval for approval in self._approvals if approval.hook.comes_before_dialog), None):
             return unseen
         in_turn = self.turn is not None and self.turn.begun and not self.turn.ending
         if (in_turn and not self.status.awaits_answer) or self._approvals:
@@ -166,7 +170,7 @@ class Tui:
         return chrome.read_dialog(self.screen.text())
 
     def _next_on_screen(self) -> Approval:
-        return min(self._approvals, key=lambda approval: bool(approval.hook.agent_id))
+        return min(self._approvals, key=lambda approval: approval.hook.comes_before_dialog)
 
     def reply(self, approval: Approval, reply: Reply) -> None:
         approval.reply = reply
@@ -282,6 +286,7 @@ class Tui:
         start = msgspec.json.decode(payload, type=Hook)
         self._model = self._model or start.model or ""
         if start.source == "resume" and start.model != self._model:
+            self.has_switched_model = True
             self._listener.on_leak("the model of a resumed conversation")
         self.session = start
         self._listener.on_session(start)
@@ -311,7 +316,7 @@ class Tui:
     async def _on_hook(self, hook: Hook) -> Reply:
         self._look_for_leaks(hook)
         self._follow_transcript(hook)
-        if hook.hook_event_name == "PermissionRequest":
+        if hook.hook_event_name in self._held_events:
             return await self._hold(hook)
         if hook.hook_event_name == "PostToolBatch":  # Whatever that agent asked has been settled without us.
             self._approvals = [approval for approval in self._approvals if approval.hook.agent_id != hook.agent_id]
@@ -325,7 +330,9 @@ class Tui:
         return reply
 
     async def _hold(self, hook: Hook) -> Reply:
-        is_shown = self.status.awaits_answer and not (self.status_is_spent or self._approvals or hook.agent_id)
+        is_shown = self.status.awaits_answer and not (
+            self.status_is_spent or self._approvals or hook.comes_before_dialog
+        )
         approval = Approval(hook, on_screen=is_shown)
         self._approvals.append(approval)
         self.changed.notify()
@@ -340,6 +347,7 @@ class Tui:
             self._listener.on_transcript_moved(path)
 
     def _look_for_leaks(self, hook: Hook) -> None:
+        self.has_switched_model |= hook.hook_event_name == "PostModelSwitch" and hook.source != "resume"
         self.directories.add(hook.cwd or next(iter(self.directories)))
         if hook.hook_event_name in ("PostModelSwitch", "DirectoryAdded") and hook.source != "resume":
             self._listener.on_leak(hook.hook_event_name)

@@ -11,9 +11,8 @@ from sub_claude.user_files import ParsedFiles, json_object_or_empty, table
 _JSON = ParsedFiles[dict[str, Any]](json_object_or_empty, {})
 
 
-def has_own_approver(env: Mapping[str, str], cwd: str) -> bool:
-    """Claude Code shows its dialog also while such a hook is about to answer."""
-    return bool(_groups("PermissionRequest", env, cwd))
+def has_hook(event: str, env: Mapping[str, str], cwd: str) -> bool:
+    return bool(_groups(event, env, cwd))
 
 
 def tell_clear_from_startup(env: Mapping[str, str], cwd: str) -> bool:

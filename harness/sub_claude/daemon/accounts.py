@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from sub_claude.daemon.state import Daemon
 
 RETRIES_WITH_A_FALLBACK = "2"
+_SETUP = ("model of the settings", "SessionStart hooks", "Claude Code's set-up")
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,10 @@ class Launch:
     can_be_warm: bool  # A conversation that /clear begins is as good as a new process's first.
     parts: dict[str, str]  # A fingerprint of each thing that tells launches apart.
     identity: str
+
+    def differs_only_in_setup(self, other: Launch) -> bool:
+        """In what the user's files say, and in nothing that the caller chose."""
+        return all(value == other.parts[part] for part, value in self.parts.items() if part not in _SETUP)
 
     def differences(self, other: Launch) -> list[str]:
         names = [name for name in self.env.keys() | other.env.keys() if self.env.get(name) != other.env.get(name)]
@@ -133,7 +138,7 @@ class Accounts:
             mode = nesting.narrowest(own, settings.get("permissions", {}).get("defaultMode"))
             options = msgspec.structs.replace(options, permission_mode=mode)
         model = _model_of(job, config, profile_name)
-        if profile:  # Without --model, a conversation that moves here would keep the model of the account that it left.
+        if profile or (model and job.interrupted):  # Without --model, it would keep the model that met the limit.
             options = msgspec.structs.replace(options, model=model or "default")
         flags = msgspec.structs.replace(options, name=None, trust=False, profiles=(), tags=(), env={})
         flags = msgspec.structs.replace(flags, on_limit=None, max_time=None, worktree=None, review=None)
@@ -144,9 +149,9 @@ class Accounts:
             "directory": f"{job.cwd}:{os.stat(job.cwd).st_ino}",
             "options": repr(flags),
             "sign-in": account,
-            "model": repr(model),
+            "model of the settings": repr(model),
             "SessionStart hooks": repr(can_be_warm),
-            "skills, commands, agents, plugins or MCP servers": fingerprint(
+            "Claude Code's set-up": fingerprint(
                 self._daemon.store.salt, extensions_stamp(caller_env, job.cwd, job.pool)
             ),
             "profile": repr((profile_name, profile)),

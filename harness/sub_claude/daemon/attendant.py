@@ -8,12 +8,13 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Literal
 
+import msgspec
 import trio
 
-from sub_claude.claude import chrome, hooks
+from sub_claude.claude import chrome, forms, hooks
 from sub_claude.claude.chrome import Dialog
 from sub_claude.claude.tui import SECONDS_TO_REACT, Approval
-from sub_claude.claude.user_hooks import has_own_approver
+from sub_claude.claude.user_hooks import has_hook
 from sub_claude.core.job import Job, Request
 from sub_claude.errors import SubClaudeError
 from sub_claude.fleet import config_dirs
@@ -63,7 +64,9 @@ class Attendant:
         request, asked = job.request, self._asked
         if request is None or asked is None or not self._still_asks(asked):
             raise SubClaudeError("refused", f"the request of job {job.id} has just been answered")
-        if isinstance(asked, Approval):
+        if isinstance(asked, Approval) and asked.hook.hook_event_name == forms.EVENT:
+            self._slot.tui.reply(asked, forms.decline() if verdict == "deny" else forms.accept(asked.hook, words))
+        elif isinstance(asked, Approval):
             self._slot.tui.reply(asked, self._hook_reply(job, request, verdict, words))
         else:
             self._choice = _choice_in(asked, job, verdict, " ".join(words))
@@ -72,7 +75,8 @@ class Attendant:
     def _seconds_to_believe(self, asked: Approval | Dialog) -> float:
         tui, launch = self._slot.tui, self._slot.launch
         if isinstance(asked, Approval):
-            return SECONDS_FOR_OWN_APPROVER if has_own_approver(launch.env, launch.cwd) else SECONDS_TO_SETTLE
+            has_own_approver = has_hook(asked.hook.hook_event_name, launch.env, launch.cwd)
+            return SECONDS_FOR_OWN_APPROVER if has_own_approver else SECONDS_TO_SETTLE
         if tui.status_is_spent and tui.status.awaits_answer:  # The dialog of what we have answered, yet to be erased.
             return SECONDS_TO_REACT
         return SECONDS_TO_SETTLE if asked.options or tui.status.awaits_answer else SECONDS_TO_TAKE_FOR_A_DIALOG
@@ -138,7 +142,8 @@ class Attendant:
     def _request(self, asked: Approval | Dialog) -> Request:
         request_id = secrets.token_hex(3)
         if isinstance(asked, Approval):
-            return hooks.request_of(asked.hook, request_id)
+            request_of = forms.request_of if asked.hook.hook_event_name == forms.EVENT else hooks.request_of
+            return request_of(asked.hook, request_id)
         kind: Literal["trust", "dialog"] = "trust" if asked.trust else "dialog"
         return Request(id=request_id, kind=kind, text=asked.text, options=list(asked.options))
 
@@ -149,14 +154,26 @@ class Attendant:
             command = f"answer {job.id} TEXT" if request.kind == "question" else f"approve {job.id}"
             raise SubClaudeError("refused", f"this is a {request.kind} request: use `sub-claude {command}`, or `deny`")
         if verdict == "approve":
+            if request.kind == "plan" and self._slot.launch.options.permission_mode == "plan":
+                self._leave_plan_mode(job)
             mode = self._slot.launch.options.permission_mode
-            return hooks.allow(request, {"plan": "acceptEdits", "manual": "default"}.get(mode or "plan") or str(mode))
+            return hooks.allow(request, "default" if mode == "manual" else mode or "acceptEdits")
         answers = [" ".join(words)] if len(request.questions) == 1 else words
         if len(answers) != len(request.questions):
             raise SubClaudeError(
                 "usage", f"there are {len(request.questions)} questions: give one quoted answer for each"
             )
         return hooks.answer(request, answers)
+
+    def _leave_plan_mode(self, job: Job) -> None:
+        """For the job's later processes too."""
+        slot, daemon = self._slot, self._slot.daemon
+        job.options = msgspec.structs.replace(job.options, permission_mode="acceptEdits")
+        slot.on_leak("an approved plan")
+        slot.launch = daemon.accounts.launch(
+            job, slot.launch.profile_name, slot.launch.caller_env, daemon.pools.config()
+        )
+        slot.state.identity = slot.state.identity and slot.launch.identity
 
 
 def _without_cursor(dialog: Dialog) -> Dialog:
@@ -167,6 +184,8 @@ def _choice_in(dialog: Dialog, job: Job, verdict: Verdict, text: str) -> str:
     if verdict == "deny":
         return dialog.no or _DISMISS
     if verdict == "approve" and not dialog.options:
+        if chrome.CURSOR in dialog.text:  # Enter would take whichever choice has the cursor.
+            raise SubClaudeError("refused", f"its choices could not be read; answer it in `sub-claude attach {job.id}`")
         return "Enter"
     if label := dialog.yes if verdict == "approve" else dialog.find(text):
         return label

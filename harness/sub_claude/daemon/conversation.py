@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
@@ -10,6 +11,7 @@ import trio
 
 from sub_claude.claude import transcript
 from sub_claude.claude.tui import MUTE, SECONDS_FOR_FIRST_REPORT, SECONDS_TO_PAINT, SECONDS_TO_REACT
+from sub_claude.claude.user_hooks import has_hook
 from sub_claude.core.job import Job
 from sub_claude.errors import SubClaudeError
 
@@ -88,7 +90,7 @@ async def _switch(slot: Slot, source: str, command: str) -> bool:
 
 
 async def clear_conversation(slot: Slot) -> None:
-    tui = slot.tui
+    tui, slot.cleared_at = slot.tui, time.time()
     if not await _switch(slot, "clear", "/clear"):
         raise tui.problem(WEDGED, "Claude Code did not start a new conversation")
     await tui.until(lambda: tui.is_painted, SECONDS_TO_PAINT)
@@ -100,6 +102,8 @@ async def clear_conversation(slot: Slot) -> None:
 async def load_conversation(slot: Slot, job: Job) -> None:
     """Makes the slot's empty conversation the job's, resuming the one that it had, if that can be."""
     tui, ledger = slot.tui, slot.daemon.ledger
+    if not job.transcript and slot.cleared_at < job.created_at and has_hook("SessionStart", slot.launch.env, job.cwd):
+        await clear_conversation(slot)  # What such a hook has said or exported may be out of date by now.
     assert tui.session is not None
     folder = os.path.dirname(tui.session.transcript_path)
     if job.session_id and job.transcript:

@@ -295,6 +295,7 @@ class Pools:
                 environment = None if wish else self._daemon.store.turn(job.id, job.turn).environment
                 env = wish.env if wish else self._daemon.environments.get(environment)
                 launch = self._daemon.accounts.launch(job, route.profile, env, seen.config)
+                launch = self._sparing_background_work(job, launch)
                 seen.launches[job.id] = launch, route.why
                 return launch.identity
         except Exception as error:  # One job's trouble must not stop the others from being dispatched.
@@ -305,6 +306,13 @@ class Pools:
         else:
             seen.aside.append((job, route))
         return None
+
+    def _sparing_background_work(self, job: Job, launch: Launch) -> Launch:
+        """A new skill or setting is no reason to end the server that a job has left running."""
+        slot = self.slot_of(job)
+        if slot and slot.state.has_background_work and launch.differs_only_in_setup(slot.launch):
+            return slot.launch
+        return launch
 
     def _run(self, action: scheduler.Run, launch: Launch, why: str) -> None:
         pool, waiting = action.pool, action.waiting

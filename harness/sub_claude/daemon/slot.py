@@ -55,6 +55,7 @@ class Slot:
         self.job: Job | None = None  # The job that it is given.
         self.resident: Job | None = None  # The job whose conversation the process holds.
         self.runner: TurnRunner | None = None
+        self.cleared_at = time.time()  # Or launched.
         self.is_painting = False
         self.awaits_status_line = False
         self.was_typed_into = False

@@ -1,0 +1,63 @@
+"""A warm slot gives a new job the set-up that a new `claude` would have."""
+
+import json
+
+import pytest
+
+from helpers import bash, claude, finished_job, follow_up, hook, pids, rules, user_settings
+
+pytestmark = pytest.mark.real_only
+
+
+def test_a_model_or_an_mcp_server_changed_while_a_slot_was_warm_is_used(fleet):
+    claude(fleet, "mcp", "add", "old", "--", "sub-claude", "--json", "mcp")
+    fleet.run("pool", "init", "--size", "1")
+    [before] = pids(fleet)
+    assert fleet.job(finished_job(fleet, "one"))["pid"] == before
+    claude(fleet, "mcp", "remove", "old")
+    assert fleet.job(finished_job(fleet, "two"))["pid"] != before
+    assert "mcp__old" not in json.dumps(fleet.api.requests[-1].body)
+    user_settings(fleet, model="haiku")
+    fleet.ask("three")
+    assert "haiku" in fleet.api.requests[-1].model
+
+
+@pytest.mark.parametrize("matcher", ["startup", "clear", "startup|clear"])
+def test_a_new_job_gets_the_session_start_hooks_of_a_new_claude(fleet, matcher):
+    (context := fleet.root / "context").write_text("CONTEXT-OF-THE-LAUNCH")
+    hooks = hook("SessionStart", f"cat {context}")
+    user_settings(fleet, hooks={"SessionStart": [hooks["SessionStart"][0] | {"matcher": matcher}]})
+    is_warm = "no slot is kept warm" not in fleet.cli("pool", "init", "--size", "1").stderr
+    assert is_warm == bool(pids(fleet)) == ("|" in matcher)
+    for prompt in ("one", "two"):
+        context.write_text(f"CONTEXT-OF-{prompt}")
+        fleet.ask(prompt)
+        assert (f"CONTEXT-OF-{prompt}" in json.dumps(fleet.api.requests[-1].body)) == ("startup" in matcher)
+
+
+def test_a_removed_variable_and_an_edited_style_or_shell_file_are_noticed(fleet):
+    (style := fleet.home / ".claude" / "output-styles" / "mine.md").parent.mkdir(parents=True)
+    style.write_text("---\nname: mine\n---\nOLD-STYLE\n")
+    (shell_file := fleet.home / ".bashrc").write_text("greet() { echo old; }\n")
+    user_settings(fleet, outputStyle="mine", env={"GONE": "still"})
+    fleet.env["SHELL"] = "/bin/bash"
+    fleet.scenario(rules(bash("^look", "greet; printenv GONE || true", then="{tool_result}")))
+    fleet.run("pool", "init", "--size", "1", "--allowed-tools", "Bash")
+    assert fleet.ask("look").split() == ["old", "still"]
+    user_settings(fleet, outputStyle="mine")
+    assert fleet.ask("look") == "old"
+    shell_file.write_text("greet() { echo new; }\n")
+    assert fleet.ask("look") == "new"
+    style.write_text("---\nname: mine\n---\nNEW-STYLE\n")
+    fleet.ask("hello")
+    assert "NEW-STYLE" in json.dumps(fleet.api.requests[-1].body)
+
+
+def test_a_new_set_up_does_not_end_what_a_job_has_left_running(fleet):
+    fleet.scenario(rules(bash("^serve", "sleep 300", then="serving", run_in_background=True)))
+    fleet.run("pool", "init", "--size", "1", "--allowed-tools", "Bash")
+    job = finished_job(fleet, "serve")
+    before = pids(fleet)
+    user_settings(fleet, model="haiku", env={"NEW": "1"})
+    follow_up(fleet, job, "again")
+    assert pids(fleet) == before
