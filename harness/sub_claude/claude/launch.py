@@ -1,6 +1,5 @@
 """The command line, settings and helper files with which a slot's `claude` starts."""
 
-import glob
 import json
 import os
 import shlex
@@ -83,12 +82,13 @@ def _bypass_proxy(hook_url: str, env: dict[str, Any]) -> dict[str, str]:
 
 def extensions_stamp(env: dict[str, str], cwd: str, project: str) -> list[Any]:
     """Changes with what a running Claude Code would not notice, even after /clear."""
-    directories = cwd, project
+    directories = dict.fromkeys((cwd, project))
     folders = [config_directory(env.get("CLAUDE_CONFIG_DIR"), env), *(f"{path}/.claude" for path in directories)]
     paths = [f"{folder}/{kind}" for folder in folders for kind in ("skills", "commands", "agents")]
     paths += [f"{directory}/.mcp.json" for directory in directories]
     # These are read once, and an edit does not show in the folder's date.
-    paths += sorted(style for folder in folders for style in glob.glob(f"{glob.escape(folder)}/output-styles/*"))
+    styles = [path for folder in folders if os.path.isdir(path := f"{folder}/output-styles")]
+    paths += [f"{folder}/{name}" for folder in styles for name in sorted(os.listdir(folder))]
     paths += [f"{user_home(env)}/{name}" for name in _SHELL_FILES]
     times = [os.stat(path).st_mtime_ns if os.access(path, os.F_OK) else 0 for path in paths]
     servers = mcp_servers(state_file(env.get("CLAUDE_CONFIG_DIR"), env), project_root(cwd))
