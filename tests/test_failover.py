@@ -151,6 +151,20 @@ def test_a_limit_on_a_resumed_conversations_model_spares_the_one_chosen_since(fl
 
 
 @pytest.mark.real_only
+def test_a_limit_on_a_commands_own_model_spares_the_jobs(fleet):
+    fleet.scenario({"quota": {"a": {"requests": 0, "window": "seven_day_opus", "model": "opus", "resets_in": 90_000}}})
+    (command := fleet.project / ".claude" / "commands" / "deep.md").parent.mkdir(parents=True)
+    command.write_text("---\nmodel: opus\n---\nThink it over.\n")
+    user_settings(fleet, model="sonnet")
+    fleet.add_profiles("a", subscription=True)
+    fleet.run("pool", "init", "--size", "1", "--profile", "a")
+    fleet.cli("start", "--block", "--slash", "/deep")
+    assert fleet.api.requests[0].status == 429
+    assert fleet.cli("start", "--block", "--claude-arg=--model=opus", "big").returncode == 75
+    assert fleet.ask("small") == "You said: small"
+
+
+@pytest.mark.real_only
 def test_a_limit_ends_with_a_new_sign_in_or_when_the_user_says_so(fleet):
     def sign_in(name):
         real_claude.write_login(fleet.env["CLAUDE_CONFIG_DIR"], name)

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from helpers import bash, claude, finished_job, follow_up, hook, pids, rules, user_settings
+from helpers import bash, claude, finished_job, follow_up, hook, pids, rules, slots, user_settings
 
 pytestmark = pytest.mark.real_only
 
@@ -18,7 +18,14 @@ def test_a_model_or_an_mcp_server_changed_while_a_slot_was_warm_is_used(fleet):
     assert fleet.job(finished_job(fleet, "two"))["pid"] != before
     assert "mcp__old" not in json.dumps(fleet.api.requests[-1].body)
     user_settings(fleet, model="haiku")
-    fleet.ask("three")
+    fleet.ask("three", "--name", "three")
+    assert "haiku" in fleet.api.requests[-1].model
+    user_settings(fleet, model="sonnet")
+    fleet.run("key", "three", "Escape")  # So that its process is replaced, by one that reads the settings of now.
+    fleet.run("offload", "three")
+    fleet.wait_until(lambda: [slot["state"] for slot in slots(fleet)] == ["fresh"])
+    user_settings(fleet, model="haiku")
+    fleet.ask("four")
     assert "haiku" in fleet.api.requests[-1].model
 
 
@@ -27,7 +34,9 @@ def test_a_new_job_gets_the_session_start_hooks_of_a_new_claude(fleet, matcher):
     (context := fleet.root / "context").write_text("CONTEXT-OF-THE-LAUNCH")
     hooks = hook("SessionStart", f"cat {context}")
     user_settings(fleet, hooks={"SessionStart": [hooks["SessionStart"][0] | {"matcher": matcher}]})
-    is_warm = "no slot is kept warm" not in fleet.cli("pool", "init", "--size", "1").stderr
+    (untrusted := fleet.root / "untrusted").mkdir()
+    fleet.project = untrusted
+    is_warm = "no slot is kept warm" not in fleet.cli("pool", "init", "--size", "1", "--trust").stderr
     assert is_warm == bool(pids(fleet)) == ("|" in matcher)
     for prompt in ("one", "two"):
         context.write_text(f"CONTEXT-OF-{prompt}")

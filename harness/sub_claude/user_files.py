@@ -36,6 +36,14 @@ class ParsedFiles(Generic[T]):
         return known[1]
 
 
+def files_in(folder: str, suffix: str) -> list[str]:
+    """Their paths in order, without hidden ones. A folder that cannot be read has none."""
+    try:
+        return [f"{folder}/{name}" for name in sorted(os.listdir(folder)) if name.endswith(suffix) and name[0] != "."]
+    except OSError:
+        return []
+
+
 def read_json_object(path: str) -> dict[str, Any]:
     """Raises OSError or ValueError."""
     if os.path.exists(path) and not os.path.isfile(path):  # A repository can link to a pipe or a device.

@@ -8,7 +8,7 @@ from typing import Any
 
 from sub_claude.claude.folders import project_root
 from sub_claude.core.config import Config, Profile
-from sub_claude.user_files import ParsedFiles, json_object_or_empty, table
+from sub_claude.user_files import ParsedFiles, files_in, json_object_or_empty, table
 
 SECRET_VARIABLES = frozenset(
     {
@@ -60,9 +60,11 @@ def setup_variables(env: Mapping[str, str]) -> dict[str, str]:
     return {name: env[name] for name in ("HOME", "CLAUDE_CONFIG_DIR", "ANTHROPIC_MODEL") if env.get(name)}
 
 
-def chosen_model(env: Mapping[str, str], cwd: str) -> str | None:
-    """What runs without --model. None leaves it to the account."""
-    model = env.get("ANTHROPIC_MODEL") or read_settings(env, cwd).get("model")
+def chosen_model(env: Mapping[str, str], cwd: str, is_profile: bool) -> str | None:
+    """What runs without --model. None leaves it to the account. A profile blanks the variable in the settings."""
+    settings = merge_settings([*settings_layers(env, cwd), *managed_settings()])
+    variables = env if is_profile else {**env, **table(settings, "env")}
+    model = variables.get("ANTHROPIC_MODEL") or settings.get("model")
     return None if model in (None, "", "default") else str(model)
 
 
@@ -102,6 +104,12 @@ def read_marker(config_dir: str) -> dict[str, Any]:
     return _JSON.get(os.path.join(config_dir, MARKER))
 
 
+def with_shared_setup(env: Mapping[str, str]) -> dict[str, str]:
+    """A config dir that we made is brought up to date only at a launch, so changes show in the one that it shares."""
+    marker = read_marker(env["CLAUDE_CONFIG_DIR"]) if env.get("CLAUDE_CONFIG_DIR") else {}
+    return {**env, "CLAUDE_CONFIG_DIR": marker.get("shares") or ""} if marker else dict(env)
+
+
 def user_home(env: Mapping[str, str]) -> str:
     return env.get("HOME") or os.path.expanduser("~")
 
@@ -129,12 +137,7 @@ def settings_layers(env: Mapping[str, str], cwd: str) -> list[dict[str, Any]]:
 
 
 def managed_settings() -> list[dict[str, Any]]:
-    folder = os.path.join(_MANAGED, "managed-settings.d")
-    try:
-        names = sorted(name for name in os.listdir(folder) if name.endswith(".json") and not name.startswith("."))
-    except OSError:
-        names = []
-    managed = [os.path.join(_MANAGED, "managed-settings.json"), *(os.path.join(folder, name) for name in names)]
+    managed = [f"{_MANAGED}/managed-settings.json", *files_in(f"{_MANAGED}/managed-settings.d", ".json")]
     return list(map(_JSON.get, managed))
 
 

@@ -1,5 +1,6 @@
 """The command line, settings and helper files with which a slot's `claude` starts."""
 
+import itertools
 import json
 import os
 import shlex
@@ -15,7 +16,7 @@ from sub_claude.claude.state_file import mcp_servers
 from sub_claude.claude.user_hooks import enabled_plugins
 from sub_claude.core.job import Options
 from sub_claude.files import write_private
-from sub_claude.user_files import table
+from sub_claude.user_files import files_in, table
 
 # As the plugin names it, and as one would by hand. A copy costs each slot 80 MB, and a worker has the command line.
 OUR_MCP_SERVERS = ("plugin:worker-fleet:workers", "sub-claude")
@@ -87,12 +88,16 @@ def extensions_stamp(env: dict[str, str], cwd: str, project: str) -> list[Any]:
     paths = [f"{folder}/{kind}" for folder in folders for kind in ("skills", "commands", "agents")]
     paths += [f"{directory}/.mcp.json" for directory in directories]
     # These are read once, and an edit does not show in the folder's date.
-    styles = [path for folder in folders if os.path.isdir(path := f"{folder}/output-styles")]
-    paths += [f"{folder}/{name}" for folder in styles for name in sorted(os.listdir(folder))]
+    paths += [style for folder in folders for style in files_in(f"{folder}/output-styles", ".md")]
     paths += [f"{user_home(env)}/{name}" for name in _SHELL_FILES]
     times = [os.stat(path).st_mtime_ns if os.access(path, os.F_OK) else 0 for path in paths]
     servers = mcp_servers(state_file(env.get("CLAUDE_CONFIG_DIR"), env), project_root(cwd))
     return [times, servers, enabled_plugins(env, cwd), sorted(table(read_settings(env, cwd), "env"))]
+
+
+def model_among(claude_args: tuple[str, ...]) -> str | None:
+    words = [word for argument in claude_args for word in argument.split("=", 1)]
+    return next((value for flag, value in itertools.pairwise(words) if flag == "--model"), None)
 
 
 def command_line(executable: str, options: Options, files: SlotFiles) -> list[str]:

@@ -76,14 +76,14 @@ class Tui:
         self.box_may_hold_text = False
         self.has_had_typist = False  # A draft that they stashed comes back after any later prompt.
         self.keyboard = trio.StrictFIFOLock()  # Held through a delivery, so that no key typed by hand gets into it.
-        self.has_switched_model = False
+        self.first_model = ""  # In full, where the user may have given an alias.
         self._approvals: list[Approval] = []
         self._held_events = set(hooks.HELD_EVENTS)
         self._paste_switches = 0
         self._probed = False
         self._has_drawn = False  # Since our last Enter.
         self._entered = ""
-        self._mode = self._model = ""
+        self._mode = ""
 
     @contextlib.asynccontextmanager
     async def running(
@@ -284,9 +284,8 @@ class Tui:
 
     def _on_session(self, payload: bytes) -> None:
         start = msgspec.json.decode(payload, type=Hook)
-        self._model = self._model or start.model or ""
-        if start.source == "resume" and start.model != self._model:
-            self.has_switched_model = True
+        self.first_model = self.first_model or start.model or ""
+        if start.source == "resume" and start.model != self.first_model:
             self._listener.on_leak("the model of a resumed conversation")
         self.session = start
         self._listener.on_session(start)
@@ -347,7 +346,6 @@ class Tui:
             self._listener.on_transcript_moved(path)
 
     def _look_for_leaks(self, hook: Hook) -> None:
-        self.has_switched_model |= hook.hook_event_name == "PostModelSwitch" and hook.source != "resume"
         self.directories.add(hook.cwd or next(iter(self.directories)))
         if hook.hook_event_name in ("PostModelSwitch", "DirectoryAdded") and hook.source != "resume":
             self._listener.on_leak(hook.hook_event_name)

@@ -18,16 +18,16 @@ def has_hook(event: str, env: Mapping[str, str], cwd: str) -> bool:
 def tell_clear_from_startup(env: Mapping[str, str], cwd: str) -> bool:
     """Whether a conversation that /clear begins would get other SessionStart hooks than a process's first."""
     groups = _groups("SessionStart", env, cwd)
-    startup, clear = (
-        {
-            repr(hook)
-            for group in groups
-            if _matches(group.get("matcher"), source)
-            for hook in _listed(group.get("hooks"))
-        }
-        for source in ("startup", "clear")
-    )
-    return startup != clear
+    return _run_at("startup", groups) != _run_at("clear", groups)
+
+
+def run_at_clear(env: Mapping[str, str], cwd: str) -> bool:
+    return bool(_run_at("clear", _groups("SessionStart", env, cwd)))
+
+
+def _run_at(source: str, groups: list[dict[str, Any]]) -> set[str]:
+    matching = [group for group in groups if _matches(group.get("matcher"), source)]
+    return {repr(hook) for group in matching for hook in _listed(group.get("hooks"))}
 
 
 def enabled_plugins(env: Mapping[str, str], cwd: str) -> list[str]:

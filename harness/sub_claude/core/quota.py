@@ -65,6 +65,9 @@ class Health(msgspec.Struct):
         binding = [rest for family, rest in self.rests.items() if family in name and rest.limit.retry_at > now]
         return max(binding, key=lambda rest: rest.limit.retry_at, default=None)
 
+    def has_limited_model(self, now: float) -> bool:
+        return any(family and rest.limit.retry_at > now for family, rest in self.rests.items())
+
     def record_start(self, now: float) -> None:
         """Starts are spaced out after a rest: a crowd at the reset gets throttled."""
         if any(0 <= now - rest.limit.retry_at < PACED_FOR for rest in self.rests.values()):

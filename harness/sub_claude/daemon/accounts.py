@@ -13,7 +13,7 @@ import msgspec
 
 from sub_claude.claude import accounts, executable, state_file, user_hooks
 from sub_claude.claude.hooks import StatusLine
-from sub_claude.claude.launch import extensions_stamp
+from sub_claude.claude.launch import extensions_stamp, model_among
 from sub_claude.core import nesting, routing
 from sub_claude.core.config import Config, Profile
 from sub_claude.core.job import Job, Options, PermissionMode
@@ -45,6 +45,7 @@ class Launch:
     can_be_warm: bool  # A conversation that /clear begins is as good as a new process's first.
     parts: dict[str, str]  # A fingerprint of each thing that tells launches apart.
     identity: str
+    job: Job  # A copy, from which the launch can be worked out again.
 
     def differs_only_in_setup(self, other: Launch) -> bool:
         """In what the user's files say, and in nothing that the caller chose."""
@@ -137,22 +138,23 @@ class Accounts:
             own = _as_mode(accounts.user_default_mode(env)) or "acceptEdits"
             mode = nesting.narrowest(own, settings.get("permissions", {}).get("defaultMode"))
             options = msgspec.structs.replace(options, permission_mode=mode)
-        model = _model_of(job, config, profile_name)
-        if profile or (model and job.interrupted):  # Without --model, it would keep the model that met the limit.
-            options = msgspec.structs.replace(options, model=model or "default")
         flags = msgspec.structs.replace(options, name=None, trust=False, profiles=(), tags=(), env={})
         flags = msgspec.structs.replace(flags, on_limit=None, max_time=None, worktree=None, review=None)
         flags = msgspec.structs.replace(flags, check=None, check_timeout=None, check_retries=None)
         account, can_be_warm = self.key_of(job, profile_name), not user_hooks.tell_clear_from_startup(env, job.cwd)
+        model = _model_of(job, config, profile_name)
+        # Without --model, a resumed conversation keeps the model of the account that it left, or the one that ran out.
+        if profile or (model and job.interrupted and self.health(account).has_limited_model(time.time())):
+            options = msgspec.structs.replace(options, model=options.model or model or "default")
         parts = {
             "executable": f"{job.executable}:{executable.build_of(job.executable)}",
             "directory": f"{job.cwd}:{os.stat(job.cwd).st_ino}",
             "options": repr(flags),
             "sign-in": account,
-            "model of the settings": repr(model),
+            "model of the settings": repr((model, options.model)),
             "SessionStart hooks": repr(can_be_warm),
             "Claude Code's set-up": fingerprint(
-                self._daemon.store.salt, extensions_stamp(caller_env, job.cwd, job.pool)
+                self._daemon.store.salt, extensions_stamp(accounts.with_shared_setup(env), job.cwd, job.pool)
             ),
             "profile": repr((profile_name, profile)),
             "environment": fingerprint(
@@ -162,7 +164,7 @@ class Accounts:
         return Launch(
             *(job.executable, job.cwd, options, caller_env, env),
             *(profile_name, profile, account, model, can_be_warm),
-            *(parts, "\n".join(parts.values())),
+            *(parts, "\n".join(parts.values()), msgspec.structs.replace(job, interrupted=False)),
         )
 
     def record_status_line(self, account: str, line: StatusLine, seen_at: float) -> None:
@@ -183,10 +185,10 @@ def profile_key(profile: str, executable: str) -> str:
 
 def _model_of(job: Job, config: Config, profile_name: str) -> str | None:
     profile = config.profiles.get(profile_name)
-    if model := job.options.model or (profile and profile.model):
+    if model := model_among(job.options.claude_args) or job.options.model or (profile and profile.model):
         return None if model == "default" else model
     env = accounts.profile_environment(profile, config, job.setup_env) if profile else job.setup_env
-    return accounts.chosen_model(env, job.cwd)
+    return accounts.chosen_model(env, job.cwd, profile is not None)
 
 
 def needs_of(job: Job) -> routing.Needs:

@@ -9,9 +9,8 @@ from typing import TYPE_CHECKING
 
 import trio
 
-from sub_claude.claude import transcript
+from sub_claude.claude import transcript, user_hooks
 from sub_claude.claude.tui import MUTE, SECONDS_FOR_FIRST_REPORT, SECONDS_TO_PAINT, SECONDS_TO_REACT
-from sub_claude.claude.user_hooks import has_hook
 from sub_claude.core.job import Job
 from sub_claude.errors import SubClaudeError
 
@@ -102,7 +101,7 @@ async def clear_conversation(slot: Slot) -> None:
 async def load_conversation(slot: Slot, job: Job) -> None:
     """Makes the slot's empty conversation the job's, resuming the one that it had, if that can be."""
     tui, ledger = slot.tui, slot.daemon.ledger
-    if not job.transcript and slot.cleared_at < job.created_at and has_hook("SessionStart", slot.launch.env, job.cwd):
+    if not job.transcript and slot.cleared_at < job.created_at and user_hooks.run_at_clear(slot.launch.env, job.cwd):
         await clear_conversation(slot)  # What such a hook has said or exported may be out of date by now.
     assert tui.session is not None
     folder = os.path.dirname(tui.session.transcript_path)

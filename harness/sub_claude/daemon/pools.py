@@ -135,7 +135,7 @@ class Pools:
     def abort(self, job: Job, why: str, code: str | None = None) -> None:
         """Ends the job's turns now, and its process with them."""
         with self.batch():
-            self.drop_followups(job, why)
+            self.drop_followups(job, why, code)
             if slot := self.slot_of(job):
                 slot.close(why)
             if not job.ended:
@@ -146,10 +146,10 @@ class Pools:
         state: State = "cancelled" if never_ran else "stopped"
         self.end_turn(job, state, error=Failure(code or state, f"it was {state} ({why})"))
 
-    def drop_followups(self, job: Job, why: str) -> None:
+    def drop_followups(self, job: Job, why: str, code: str | None = None) -> None:
         for number in job.followups:
             self._daemon.ledger.close_turn(
-                job, number, "cancelled", error=Failure("cancelled", f"it was cancelled ({why})")
+                job, number, "cancelled", error=Failure(code or "cancelled", f"it was cancelled ({why})")
             )
 
     def stop(self, key: str, why: str) -> None:
@@ -263,7 +263,7 @@ class Pools:
                 self.slots[state].close(f"{reason}; they differ in {', '.join(differences)}" if differences else reason)
             case scheduler.Prestart(pool):
                 have = Counter(slot.launch.identity for slot in self.slots_in(pool.key))
-                self._add_slot(pool, min(self._usable_templates(pool.key), key=lambda launch: have[launch.identity]))
+                self._prestart(pool, min(self._usable_templates(pool.key), key=lambda launch: have[launch.identity]))
             case scheduler.Expire(pool):
                 for slot in self.slots_in(pool.key):
                     slot.close("its pool was unused for its ttl")
@@ -275,6 +275,25 @@ class Pools:
             else:
                 self.parking.add(job, obstacle)
         return bool(action or seen.aside)
+
+    def _prestart(self, pool: PoolState, template: Launch) -> None:
+        """The process will read the user's files as they are now, so it must not get the identity of older ones."""
+        templates, accounts = self.templates[pool.key], self._daemon.accounts
+        try:
+            launch = accounts.launch(template.job, template.profile_name, template.caller_env, self.config())
+        except (SubClaudeError, OSError):
+            templates.remove(template)
+            return
+        if launch.identity == template.identity:
+            self._add_slot(pool, launch)
+        else:
+            templates[templates.index(template)] = launch
+
+    def try_out(self, pool: PoolState, launch: Launch) -> Slot:
+        """A process that takes no job. It shows that the launch works, and answers the question of trust."""
+        slot = self._add_slot(pool, launch)
+        slot.state.identity = ""
+        return slot
 
     def _usable_templates(self, key: str) -> list[Launch]:
         def is_usable(launch: Launch) -> bool:
@@ -356,4 +375,11 @@ class Pools:
 
 def _routing_key(job: Job) -> Hashable:
     """Jobs that share it get the same route."""
-    return needs_of(job), job.executable, job.credential, job.options.model, *job.setup_env.items()
+    return (
+        needs_of(job),
+        job.executable,
+        job.credential,
+        job.options.model,
+        job.options.claude_args,
+        *job.setup_env.items(),
+    )

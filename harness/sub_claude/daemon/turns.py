@@ -209,7 +209,8 @@ class TurnRunner:
             return
         profiles = len(routing.allowed_profiles(pools.config(), needs_of(job))) if slot.launch.profile else 0
         if profiles > 1 or failure.kind != "outage":
-            model = failure.model if slot.tui.has_switched_model else slot.launch.model
+            # A command or a resumed conversation can run on another model than the process's own.
+            model = slot.launch.model if failure.model in slot.tui.first_model else failure.model
             self._daemon.accounts.health(slot.launch.account).record_failure(failure, time.time(), model)
             self._daemon.accounts.save(slot.launch.account)
         job.setbacks = 1 if tracker.progressed and failure.kind == "limit" else job.setbacks + 1

@@ -59,6 +59,7 @@ async def init(call: Call, request: protocol.PoolInit) -> object:
     for slot in pools.slots_in(key):
         if slot.state.phase in ("starting", "fresh") and slot.state.identity not in {new.identity for new in launches}:
             slot.close("the pool has new settings")
+    trials = [pools.try_out(pool, launch) for launch in launches[:1] if not launch.can_be_warm]
     pools.dispatch()
 
     def is_settled() -> bool:
@@ -67,6 +68,9 @@ async def init(call: Call, request: protocol.PoolInit) -> object:
         return key in pools.launch_errors or is_calm
 
     await pools.changed.until(is_settled)
+    for slot in trials:
+        slot.close("no slot is kept warm")
+        await pools.changed.until(lambda: slot.state not in pools.slots)  # noqa: B023
     if error := pools.launch_errors.pop(key, None):
         pools.templates.pop(key, None)
         is_unused = all(slot.job is None for slot in pools.slots_in(key))
