@@ -145,7 +145,7 @@ async def test_a_command_that_hangs_is_ended_with_its_children(tmp_path, bare_en
     async with trio.open_nursery() as nursery:
         nursery.start_soon(resolve)
         await trio.to_thread.run_sync(wait_until, pid_file.exists)
-        mock_clock.rate = 1000
+        mock_clock.jump(keys.TIME_LIMIT)  # A faster rate would also cut short the wait for the killed process.
     await trio.to_thread.run_sync(wait_until, has_ended)
 
 
