@@ -8,7 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from sub_claude.claude.accounts import credential_variables, read_settings, user_default_mode
+from sub_claude.claude.accounts import credential_variables
+from sub_claude.claude.settings import Settings
 from sub_claude.core.config import Config, Profile
 from sub_claude.errors import SubClaudeError
 from sub_claude.fleet import config_dirs
@@ -159,12 +160,13 @@ def test_settings_merge_but_a_repository_does_not_choose_the_mode(user, reposito
     write(repository / "src/.claude/settings.json", {"env": {"B": "2"}, "permissions": {"deny": ["Edit"]}})
     (repository / "src/.claude/settings.local.json").write_text("{broken")
     write(repository / ".claude/settings.local.json", {"model": "b", "permissions": {"defaultMode": "dontAsk"}})
-    assert read_settings(user.env, str(repository / "src")) == {
+    settings = Settings(user.env, str(repository / "src"))
+    assert settings.unmanaged() == {
         "model": "b",
         "env": {"A": "1", "B": "2"},
         "permissions": {"defaultMode": "dontAsk", "deny": ["Read", "Edit"]},
     }
-    assert user_default_mode(user.env) == "plan"
+    assert settings.user_default_mode() == "plan"
 
 
 def test_a_model_or_a_blank_does_not_change_who_pays():

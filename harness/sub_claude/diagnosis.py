@@ -13,6 +13,7 @@ from sub_claude import paths, wire
 from sub_claude.claude import accounts, chrome, executable, probe
 from sub_claude.claude.environment import inheritable
 from sub_claude.claude.hook_server import HookServer
+from sub_claude.claude.settings import Settings
 from sub_claude.client import Client
 from sub_claude.core.config import Config
 from sub_claude.errors import SubClaudeError, first_cause
@@ -179,7 +180,7 @@ class _Examination:
         return Finding("sign-in", "problem", "Claude Code is not signed in", f"run `{command}`")
 
     async def _start_up(self, name: str | None, env: dict[str, str], settings: dict[str, Any]) -> list[Finding]:
-        forbidden = _hooks_forbidden(accounts.read_settings(env, self._cwd))
+        forbidden = _hooks_forbidden(Settings(env, self._cwd).unmanaged())
         seen = await probe.start_up(self._hooks, self._claude, env, self._cwd, settings, awaits_hooks=not forbidden)
         if seen.dialog:
             unseen = Finding("hooks", "skipped", "they do not run until that is answered")

@@ -65,6 +65,9 @@ def json_object_or_empty(path: str) -> dict[str, Any]:
         return {}
 
 
+cached_json_object = ParsedFiles[dict[str, Any]](json_object_or_empty, {}).get
+
+
 def table(parent: dict[str, Any], key: str) -> dict[str, Any]:
     """The object under `key` in somebody else's JSON, where anything else counts as an empty one."""
     value = parent.get(key)

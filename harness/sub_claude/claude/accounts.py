@@ -2,13 +2,11 @@
 
 import os
 import shlex
-import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
-from sub_claude.claude.folders import project_root
 from sub_claude.core.config import Config, Profile
-from sub_claude.user_files import ParsedFiles, files_in, json_object_or_empty, table
+from sub_claude.user_files import cached_json_object, table
 
 SECRET_VARIABLES = frozenset(
     {
@@ -41,8 +39,6 @@ PAYER_VARIABLES = _WHO_PAYS | _MODELS
 
 # In each config dir that we made. It names the directory whose set-up is shared, or null for the default one.
 MARKER = ".sub-claude.json"
-_MANAGED = "/Library/Application Support/ClaudeCode" if sys.platform == "darwin" else "/etc/claude-code"
-_JSON = ParsedFiles[dict[str, Any]](json_object_or_empty, {})
 
 
 def credential_variables(env: Mapping[str, str]) -> dict[str, str]:
@@ -58,14 +54,6 @@ def credential_variables(env: Mapping[str, str]) -> dict[str, str]:
 def setup_variables(env: Mapping[str, str]) -> dict[str, str]:
     """The few that say where the settings and the sign-in are, and which model runs. None is a secret."""
     return {name: env[name] for name in ("HOME", "CLAUDE_CONFIG_DIR", "ANTHROPIC_MODEL") if env.get(name)}
-
-
-def chosen_model(env: Mapping[str, str], cwd: str, is_profile: bool) -> str | None:
-    """What runs without --model. None leaves it to the account. A profile blanks the variable in the settings."""
-    settings = merge_settings([*settings_layers(env, cwd), *managed_settings()])
-    variables = env if is_profile else {**env, **table(settings, "env")}
-    model = variables.get("ANTHROPIC_MODEL") or settings.get("model")
-    return None if model in (None, "", "default") else str(model)
 
 
 def profile_environment(profile: Profile, config: Config, env: Mapping[str, str]) -> dict[str, str]:
@@ -88,8 +76,8 @@ def profile_settings(profile: Profile, key_file: str | None) -> dict[str, Any]:
     variables = dict.fromkeys(sorted(PAYER_VARIABLES - _DIRECTORIES), "")
     if profile.config_dir:
         # Only the user's settings can move these. Set needlessly, they would mislead a `claude` that a tool starts.
-        moved = _DIRECTORIES.intersection(table(_JSON.get(os.path.join(profile.config_dir, "settings.json")), "env"))
-        variables |= dict.fromkeys(moved, profile.config_dir)
+        own = cached_json_object(os.path.join(profile.config_dir, "settings.json"))
+        variables |= dict.fromkeys(_DIRECTORIES.intersection(table(own, "env")), profile.config_dir)
     helper = f"/bin/cat {shlex.quote(key_file)}" if key_file else ""
     return {"env": variables | _own_variables(profile), "apiKeyHelper": helper}
 
@@ -101,7 +89,7 @@ def _own_variables(profile: Profile) -> dict[str, str]:
 
 def read_marker(config_dir: str) -> dict[str, Any]:
     """Empty unless we made this directory."""
-    return _JSON.get(os.path.join(config_dir, MARKER))
+    return cached_json_object(os.path.join(config_dir, MARKER))
 
 
 def with_shared_setup(env: Mapping[str, str]) -> dict[str, str]:
@@ -121,46 +109,3 @@ def config_directory(config_dir: str | None, env: Mapping[str, str]) -> str:
 def state_file(config_dir: str | None, env: Mapping[str, str]) -> str:
     """The file with the account's name, MCP servers and choices about folders. The default one is beside ~/.claude."""
     return os.path.join(config_dir or user_home(env), ".claude.json")
-
-
-def read_settings(env: Mapping[str, str], cwd: str) -> dict[str, Any]:
-    """The user's, the project's and the local settings, merged. Nested values are shared: do not alter them."""
-    return merge_settings(settings_layers(env, cwd))
-
-
-def settings_layers(env: Mapping[str, str], cwd: str) -> list[dict[str, Any]]:
-    local = [os.path.join(folder, ".claude", "settings.local.json") for folder in (cwd, project_root(cwd))]
-    return [
-        _user_settings(env),
-        *map(_JSON.get, (os.path.join(cwd, ".claude", "settings.json"), *dict.fromkeys(local))),
-    ]
-
-
-def managed_settings() -> list[dict[str, Any]]:
-    managed = [f"{_MANAGED}/managed-settings.json", *files_in(f"{_MANAGED}/managed-settings.d", ".json")]
-    return list(map(_JSON.get, managed))
-
-
-def user_default_mode(env: Mapping[str, str]) -> str | None:
-    """The permission mode that the user or their organisation chose. A repository has no say."""
-    mode = table(merge_settings([_user_settings(env), *managed_settings()]), "permissions").get("defaultMode")
-    return mode if isinstance(mode, str) and mode else None
-
-
-def _user_settings(env: Mapping[str, str]) -> dict[str, Any]:
-    return _JSON.get(os.path.join(config_directory(env.get("CLAUDE_CONFIG_DIR"), env), "settings.json"))
-
-
-def merge_settings(layers: Iterable[dict[str, Any]]) -> dict[str, Any]:
-    """Later layers win."""
-    merged: dict[str, Any] = {}
-    for settings in layers:
-        deeper = {key: _joined(table(merged, key), table(settings, key)) for key in ("permissions", "env")}
-        merged |= settings | {key: value for key, value in deeper.items() if key in settings}
-    return merged
-
-
-def _joined(lower: dict[str, Any], upper: dict[str, Any]) -> dict[str, Any]:
-    """Lists of permission rules add up; any other value is replaced."""
-    lists = [key for key in upper if isinstance(upper[key], list) and isinstance(lower.get(key), list)]
-    return lower | upper | {key: lower[key] + upper[key] for key in lists}

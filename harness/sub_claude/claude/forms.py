@@ -4,12 +4,11 @@ from typing import Any
 
 import msgspec
 
-from sub_claude.claude.hooks import Hook, Reply
+from sub_claude.claude.hooks import FORM_EVENT, Hook, Reply
 from sub_claude.core.job import Request
 from sub_claude.errors import SubClaudeError
 from sub_claude.user_files import table
 
-EVENT = "Elicitation"
 _TYPES: dict[str, type] = {"boolean": bool, "integer": int, "number": float}
 
 
@@ -38,7 +37,7 @@ def decline() -> Reply:
 
 
 def _reply(**result: object) -> Reply:
-    return {"hookSpecificOutput": {"hookEventName": EVENT, **result}}
+    return {"hookSpecificOutput": {"hookEventName": FORM_EVENT, **result}}
 
 
 def _fields(hook: Hook) -> dict[str, dict[str, Any]]:

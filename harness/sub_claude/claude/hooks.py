@@ -8,6 +8,7 @@ from sub_claude.core.job import Question, Request
 
 Reply = dict[str, Any]
 
+FORM_EVENT = "Elicitation"
 # Claude Code waits for most hooks, so each one here is paid for in every turn that fires it.
 HTTP_EVENTS = (
     "UserPromptSubmit",
@@ -15,13 +16,13 @@ HTTP_EVENTS = (
     "PreToolUse",
     "PostToolBatch",
     "PermissionRequest",
-    "Elicitation",
+    FORM_EVENT,
     "Stop",
     "StopFailure",
     "PostModelSwitch",
     "DirectoryAdded",
 )
-HELD_EVENTS = ("PermissionRequest", "Elicitation")  # Until the user answers.
+HELD_EVENTS = ("PermissionRequest", FORM_EVENT)  # Until the user answers.
 NOTIFICATION_PREFIX = "<task-notification>"
 
 
@@ -70,7 +71,11 @@ class Hook(ToolCall):
     @property
     def comes_before_dialog(self) -> bool:
         """Claude Code waits for the reply before it shows or reports anything, as for a subagent in the background."""
-        return bool(self.agent_id) or self.hook_event_name == "Elicitation"
+        return bool(self.agent_id) or self.is_form
+
+    @property
+    def is_form(self) -> bool:
+        return self.hook_event_name == FORM_EVENT
 
 
 class RateLimit(msgspec.Struct):

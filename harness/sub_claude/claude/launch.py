@@ -8,12 +8,11 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlsplit
 
-from sub_claude.claude.accounts import config_directory, read_settings, state_file, user_home
+from sub_claude.claude.accounts import state_file, user_home
 from sub_claude.claude.environment import SILENCING
-from sub_claude.claude.folders import project_root
 from sub_claude.claude.hooks import HELD_EVENTS, HTTP_EVENTS
+from sub_claude.claude.settings import Settings
 from sub_claude.claude.state_file import mcp_servers
-from sub_claude.claude.user_hooks import enabled_plugins
 from sub_claude.core.job import Options
 from sub_claude.files import write_private
 from sub_claude.user_files import files_in, table
@@ -81,18 +80,18 @@ def _bypass_proxy(hook_url: str, env: dict[str, Any]) -> dict[str, str]:
     return {name: f"{hosts},{ours}" for name, hosts in lists.items() if hosts != "*"} if lists else {"NO_PROXY": ours}
 
 
-def extensions_stamp(env: dict[str, str], cwd: str, project: str) -> list[Any]:
+def extensions_stamp(settings: Settings, project: str) -> list[Any]:
     """Changes with what a running Claude Code would not notice, even after /clear."""
-    directories = dict.fromkeys((cwd, project))
-    folders = [config_directory(env.get("CLAUDE_CONFIG_DIR"), env), *(f"{path}/.claude" for path in directories)]
+    env, directories = settings.env, dict.fromkeys((settings.cwd, project))
+    folders = [settings.config_dir, *(f"{path}/.claude" for path in directories)]
     paths = [f"{folder}/{kind}" for folder in folders for kind in ("skills", "commands", "agents")]
     paths += [f"{directory}/.mcp.json" for directory in directories]
     # These are read once, and an edit does not show in the folder's date.
     paths += [style for folder in folders for style in files_in(f"{folder}/output-styles", ".md")]
     paths += [f"{user_home(env)}/{name}" for name in _SHELL_FILES]
     times = [os.stat(path).st_mtime_ns if os.access(path, os.F_OK) else 0 for path in paths]
-    servers = mcp_servers(state_file(env.get("CLAUDE_CONFIG_DIR"), env), project_root(cwd))
-    return [times, servers, enabled_plugins(env, cwd), sorted(table(read_settings(env, cwd), "env"))]
+    servers = mcp_servers(state_file(env.get("CLAUDE_CONFIG_DIR"), env), settings.root)
+    return [times, servers, settings.enabled_plugins(), sorted(table(settings.unmanaged(), "env"))]
 
 
 def model_among(claude_args: tuple[str, ...]) -> str | None:

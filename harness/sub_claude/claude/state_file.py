@@ -8,17 +8,16 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from sub_claude.errors import SubClaudeError
-from sub_claude.user_files import ParsedFiles, json_object_or_empty, read_json_object, save_private, table
+from sub_claude.user_files import cached_json_object, read_json_object, save_private, table
 
 State = dict[str, Any]
 
 _ABANDONED_AFTER = 10  # Seconds. A live holder keeps touching its lock.
-_STATES = ParsedFiles[State](json_object_or_empty, {})
 
 
 def read_state(path: str) -> State:
     """Empty if it cannot be read. The result is shared: do not alter it."""
-    return _STATES.get(path)
+    return cached_json_object(path)
 
 
 class Account(NamedTuple):

@@ -12,10 +12,11 @@ import msgspec
 import trio
 
 from sub_claude.changes import Signal
-from sub_claude.claude import accounts, chrome, delivery, forms, hooks, launch
+from sub_claude.claude import chrome, delivery, hooks, launch
 from sub_claude.claude.chrome import Dialog
 from sub_claude.claude.hook_server import HookServer
 from sub_claude.claude.hooks import Hook, Reply, StatusLine
+from sub_claude.claude.settings import Settings
 from sub_claude.claude.status import PROBE, PROBE_REPLY, Status, parse_status
 from sub_claude.claude.turn import TurnTracker
 from sub_claude.claude.user_hooks import has_hook
@@ -98,10 +99,11 @@ class Tui:
         """The caller ends the process with `pty.close`, inside the block, where its last hooks are still served."""
         self._mode = (options.permission_mode or "").replace("manual", "default")
         self.directories = {cwd}
-        users_settings = accounts.read_settings(env, cwd)
+        settings = Settings(env, cwd)
+        users_settings = settings.unmanaged()
         self.hooks_are_off = bool(users_settings.get("disableAllHooks"))
-        if has_hook(forms.EVENT, env, cwd):  # Its answer would have to wait for ours.
-            self._held_events.remove(forms.EVENT)
+        if has_hook(hooks.FORM_EVENT, settings):  # Its answer would have to wait for ours.
+            self._held_events.remove(hooks.FORM_EVENT)
         with server.url_for(self._on_hook) as url:
             launch.write_files(self._files, url, env, users_settings, extra)
             async with trio.open_nursery() as nursery:

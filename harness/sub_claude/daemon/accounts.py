@@ -14,6 +14,7 @@ import msgspec
 from sub_claude.claude import accounts, executable, state_file, user_hooks
 from sub_claude.claude.hooks import StatusLine
 from sub_claude.claude.launch import extensions_stamp, model_among
+from sub_claude.claude.settings import Settings
 from sub_claude.core import nesting, routing
 from sub_claude.core.config import Config, Profile
 from sub_claude.core.job import Job, Options, PermissionMode
@@ -132,20 +133,21 @@ class Accounts:
             options = options.over(Options(**chosen, permission_mode=_as_mode(profile.permission_mode)))
             if len(routing.allowed_profiles(config, needs_of(job))) > 1:
                 env.setdefault("CLAUDE_CODE_MAX_RETRIES", RETRIES_WITH_A_FALLBACK)
-        settings = accounts.read_settings(env, job.cwd)
+        settings = Settings(env, job.cwd)
         if options.permission_mode is None:
             # A repository's settings may narrow the user's mode, and not widen it.
-            own = _as_mode(accounts.user_default_mode(env)) or "acceptEdits"
-            mode = nesting.narrowest(own, settings.get("permissions", {}).get("defaultMode"))
+            own = _as_mode(settings.user_default_mode()) or "acceptEdits"
+            mode = nesting.narrowest(own, settings.unmanaged().get("permissions", {}).get("defaultMode"))
             options = msgspec.structs.replace(options, permission_mode=mode)
         flags = msgspec.structs.replace(options, name=None, trust=False, profiles=(), tags=(), env={})
         flags = msgspec.structs.replace(flags, on_limit=None, max_time=None, worktree=None, review=None)
         flags = msgspec.structs.replace(flags, check=None, check_timeout=None, check_retries=None)
-        account, can_be_warm = self.key_of(job, profile_name), not user_hooks.tell_clear_from_startup(env, job.cwd)
+        account, can_be_warm = self.key_of(job, profile_name), not user_hooks.tell_clear_from_startup(settings)
         model = _model_of(job, config, profile_name)
         # Without --model, a resumed conversation keeps the model of the account that it left, or the one that ran out.
         if profile or (model and job.interrupted and self.health(account).has_limited_model(time.time())):
             options = msgspec.structs.replace(options, model=options.model or model or "default")
+        shared = Settings(accounts.with_shared_setup(env), job.cwd) if env.get("CLAUDE_CONFIG_DIR") else settings
         parts = {
             "executable": f"{job.executable}:{executable.build_of(job.executable)}",
             "directory": f"{job.cwd}:{os.stat(job.cwd).st_ino}",
@@ -153,18 +155,26 @@ class Accounts:
             "sign-in": account,
             "model of the settings": repr((model, options.model)),
             "SessionStart hooks": repr(can_be_warm),
-            "Claude Code's set-up": fingerprint(
-                self._daemon.store.salt, extensions_stamp(accounts.with_shared_setup(env), job.cwd, job.pool)
-            ),
+            "Claude Code's set-up": fingerprint(self._daemon.store.salt, extensions_stamp(shared, job.pool)),
             "profile": repr((profile_name, profile)),
             "environment": fingerprint(
                 self._daemon.store.salt, [env, profile and caller_env.get(profile.key_env or "")]
             ),
         }
         return Launch(
-            *(job.executable, job.cwd, options, caller_env, env),
-            *(profile_name, profile, account, model, can_be_warm),
-            *(parts, "\n".join(parts.values()), msgspec.structs.replace(job, interrupted=False)),
+            executable=job.executable,
+            cwd=job.cwd,
+            options=options,
+            caller_env=caller_env,
+            env=env,
+            profile_name=profile_name,
+            profile=profile,
+            account=account,
+            model=model,
+            can_be_warm=can_be_warm,
+            parts=parts,
+            identity="\n".join(parts.values()),
+            job=msgspec.structs.replace(job, interrupted=False),
         )
 
     def record_status_line(self, account: str, line: StatusLine, seen_at: float) -> None:
@@ -188,7 +198,7 @@ def _model_of(job: Job, config: Config, profile_name: str) -> str | None:
     if model := model_among(job.options.claude_args) or job.options.model or (profile and profile.model):
         return None if model == "default" else model
     env = accounts.profile_environment(profile, config, job.setup_env) if profile else job.setup_env
-    return accounts.chosen_model(env, job.cwd, profile is not None)
+    return Settings(env, job.cwd).chosen_model(profile is not None)
 
 
 def needs_of(job: Job) -> routing.Needs:

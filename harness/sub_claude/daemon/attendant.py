@@ -13,6 +13,7 @@ import trio
 
 from sub_claude.claude import chrome, forms, hooks
 from sub_claude.claude.chrome import Dialog
+from sub_claude.claude.settings import Settings
 from sub_claude.claude.tui import SECONDS_TO_REACT, Approval
 from sub_claude.claude.user_hooks import has_hook
 from sub_claude.core.job import Job, Request
@@ -64,7 +65,7 @@ class Attendant:
         request, asked = job.request, self._asked
         if request is None or asked is None or not self._still_asks(asked):
             raise SubClaudeError("refused", f"the request of job {job.id} has just been answered")
-        if isinstance(asked, Approval) and asked.hook.hook_event_name == forms.EVENT:
+        if isinstance(asked, Approval) and asked.hook.is_form:
             self._slot.tui.reply(asked, forms.decline() if verdict == "deny" else forms.accept(asked.hook, words))
         elif isinstance(asked, Approval):
             self._slot.tui.reply(asked, self._hook_reply(job, request, verdict, words))
@@ -75,7 +76,7 @@ class Attendant:
     def _seconds_to_believe(self, asked: Approval | Dialog) -> float:
         tui, launch = self._slot.tui, self._slot.launch
         if isinstance(asked, Approval):
-            has_own_approver = has_hook(asked.hook.hook_event_name, launch.env, launch.cwd)
+            has_own_approver = has_hook(asked.hook.hook_event_name, Settings(launch.env, launch.cwd))
             return SECONDS_FOR_OWN_APPROVER if has_own_approver else SECONDS_TO_SETTLE
         if tui.status_is_spent and tui.status.awaits_answer:  # The dialog of what we have answered, yet to be erased.
             return SECONDS_TO_REACT
@@ -142,7 +143,7 @@ class Attendant:
     def _request(self, asked: Approval | Dialog) -> Request:
         request_id = secrets.token_hex(3)
         if isinstance(asked, Approval):
-            request_of = forms.request_of if asked.hook.hook_event_name == forms.EVENT else hooks.request_of
+            request_of = forms.request_of if asked.hook.is_form else hooks.request_of
             return request_of(asked.hook, request_id)
         kind: Literal["trust", "dialog"] = "trust" if asked.trust else "dialog"
         return Request(id=request_id, kind=kind, text=asked.text, options=list(asked.options))

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import trio
 
 from sub_claude.claude import transcript, user_hooks
+from sub_claude.claude.settings import Settings
 from sub_claude.claude.tui import MUTE, SECONDS_FOR_FIRST_REPORT, SECONDS_TO_PAINT, SECONDS_TO_REACT
 from sub_claude.core.job import Job
 from sub_claude.errors import SubClaudeError
@@ -101,7 +102,8 @@ async def clear_conversation(slot: Slot) -> None:
 async def load_conversation(slot: Slot, job: Job) -> None:
     """Makes the slot's empty conversation the job's, resuming the one that it had, if that can be."""
     tui, ledger = slot.tui, slot.daemon.ledger
-    if not job.transcript and slot.cleared_at < job.created_at and user_hooks.run_at_clear(slot.launch.env, job.cwd):
+    is_cleared_early = not job.transcript and slot.cleared_at < job.created_at
+    if is_cleared_early and user_hooks.run_at_clear(Settings(slot.launch.env, job.cwd)):
         await clear_conversation(slot)  # What such a hook has said or exported may be out of date by now.
     assert tui.session is not None
     folder = os.path.dirname(tui.session.transcript_path)

@@ -44,9 +44,8 @@ async def merged_into(checkout: Checkout, tip: str, own: set[str | None]) -> str
         if name not in own and (name in names or not is_copy):
             return name
     for target, name in targets.items():
-        with contextlib.suppress(
-            SubClaudeError
-        ):  # A partial clone lacks the files of commits that it has only fetched.
+        # A partial clone lacks the files of commits that it has only fetched.
+        with contextlib.suppress(SubClaudeError):
             if await _has_each_commit(checkout, target, tip) or await _has_squashed(checkout, target, tip):
                 return name
     return None

@@ -7,6 +7,7 @@ from typing import Any
 import trio
 
 from sub_claude.claude import accounts
+from sub_claude.claude.settings import merge_settings
 from sub_claude.core.config import Config, Profile
 from sub_claude.files import write_private
 from sub_claude.fleet import config_dirs, keys
@@ -32,4 +33,4 @@ async def prepare(
     """Brings its config dir up to date, and returns its settings. Those `given` cannot change who pays."""
     await trio.to_thread.run_sync(config_dirs.prepare, profile, home, env, cwd)
     pinned = accounts.profile_settings(profile, key_file)
-    return accounts.merge_settings([config_dirs.mcp_choices(config, env, cwd), given or {}, pinned])
+    return merge_settings([config_dirs.mcp_choices(config, env, cwd), given or {}, pinned])
