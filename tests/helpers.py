@@ -71,10 +71,10 @@ def prompts_seen(fleet):
     return [request.prompt for request in fleet.api.requests if request.step == 0]
 
 
-def claude(fleet, *arguments):
+def claude(fleet, *arguments, **env):
     done = subprocess.run(
         [fleet.env["SUB_CLAUDE_BIN"], *arguments],
-        env=fleet.env,
+        env=fleet.env | env,
         cwd=fleet.project,
         stdin=subprocess.DEVNULL,
         capture_output=True,

@@ -193,6 +193,14 @@ def test_a_review_runs_on_another_profile_in_a_pool_of_one_and_can_only_read(fle
 
 
 @fake_only
+def test_a_reviewer_is_told_of_folders_that_the_diff_leaves_out(fleet):
+    make_repository(fleet, APPROVING)
+    fleet.add_profiles("b")
+    in_worktree(fleet, "--review", "b", "--check", "git init app && touch app/main.py")
+    assert "Git cannot show what is in app/" in fleet.api.requests[-1].prompt
+
+
+@fake_only
 def test_a_review_that_cannot_be_had_says_why(fleet):
     fleet.add_profiles("b", subscription=True)
     fleet.api.set_quota("b", requests=0)

@@ -13,6 +13,7 @@ from helpers import (
     HELD,
     answer,
     bash,
+    claude,
     finished_job,
     follow_up,
     is_running,
@@ -99,16 +100,8 @@ def test_a_claude_sessions_bash_call_uses_the_pool(fleet, warm):
     fleet.env["SHELL"] = "/bin/bash"
     del fleet.env["SUB_CLAUDE_CALLER"]
     before = warm and fleet.run("pool", "init", "--size", "2") and pids(fleet)
-    outer = subprocess.run(
-        [fleet.env["SUB_CLAUDE_BIN"], "-p", "outer", "--permission-mode=manual", "--allowed-tools=Bash"],
-        cwd=fleet.project,
-        env=fleet.env,
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        text=True,
-        timeout=60,
-    )
-    assert outer.stdout == "ran: before\nYou said: from bash\nafter\n"
+    outer = claude(fleet, "-p", "outer", "--permission-mode=manual", "--allowed-tools=Bash")
+    assert outer == "ran: before\nYou said: from bash\nafter\n"
     assert fleet.json("list", "--all")[0]["caller"].startswith("claude:")
     if warm:
         assert pids(fleet) == before, fleet.run("logs")

@@ -57,6 +57,7 @@ def test_bad_input_names_its_cause_and_changes_nothing(fleet):
         "profile add auto": "lets the fleet choose",
         "profile add stray": "we did not make it",
         "profile add b --config-dir missing": "not a directory",
+        "profile add b --config-dir=": "takes a path",
         "profile add b --api": "--base-url",
         "profile add b --api --base-url example.com --key-env K": "http or https URL",
         f"profile add b {api}": "no terminal",

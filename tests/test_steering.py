@@ -66,6 +66,16 @@ def test_queued_followups_run_in_order_and_each_has_its_own_result(fleet):
 
 
 @pytest.mark.fake_only
+def test_a_queued_followup_says_that_its_pool_was_stopped(fleet):
+    fleet.scenario(rules(HELD))
+    job = start_held(fleet)
+    with fleet.client() as client:
+        turn = client.followup(job, "later", queue=True)["turn"]
+        fleet.run("pool", "stop")
+        assert client.wait(job, turn=turn)["error"]["code"] == "pool_stopped"
+
+
+@pytest.mark.fake_only
 def test_clean_refuses_running_jobs_unless_forced(fleet):
     fleet.scenario(rules(HELD))
     finished_job(fleet, "done")

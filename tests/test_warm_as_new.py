@@ -4,7 +4,8 @@ import json
 
 import pytest
 
-from helpers import bash, claude, finished_job, follow_up, hook, pids, rules, slots, user_settings
+from fake_claude import real_claude
+from helpers import bash, claude, finished_job, follow_up, hook, pids, rules, slots, user_settings, write_json
 
 pytestmark = pytest.mark.real_only
 
@@ -60,6 +61,31 @@ def test_a_removed_variable_and_an_edited_style_or_shell_file_are_noticed(fleet)
     style.write_text("---\nname: mine\n---\nNEW-STYLE\n")
     fleet.ask("hello")
     assert "NEW-STYLE" in json.dumps(fleet.api.requests[-1].body)
+
+
+@pytest.mark.parametrize("profile", ["none", "with our dir", "with their dir"])
+def test_a_plugin_switched_off_while_a_slot_was_warm_is_gone(fleet, profile):
+    market, options = fleet.root / "market", [] if profile == "none" else ["--profile", "a"]
+    listing = {"name": "market", "owner": {"name": "test"}, "plugins": [{"name": "kit", "source": "./kit"}]}
+    write_json(market / ".claude-plugin" / "marketplace.json", listing)
+    write_json(market / "kit" / ".claude-plugin" / "plugin.json", {"name": "kit"})
+    (skill := market / "kit" / "skills" / "one" / "SKILL.md").parent.mkdir(parents=True)
+    skill.write_text("---\ndescription: SKILL-OF-THE-PLUGIN\n---\nText\n")
+    if profile == "with our dir":
+        fleet.add_profiles("a")
+    elif profile == "with their dir":
+        real_claude.prepare_home(theirs := fleet.home / "theirs")
+        key = ["--api", "--base-url", fleet.api.url, "--key-command", "echo fake-key-a"]
+        fleet.run("profile", "add", "a", *key, "--config-dir", theirs)
+    where = {"CLAUDE_CONFIG_DIR": str(theirs)} if profile == "with their dir" else {}
+    claude(fleet, "plugin", "marketplace", "add", str(market), **where)
+    claude(fleet, "plugin", "install", "kit@market", **where)
+    fleet.run("pool", "init", "--size", "1", *options)
+    fleet.ask("one", *options)
+    assert "SKILL-OF-THE-PLUGIN" in json.dumps(fleet.api.requests[-1].body)
+    claude(fleet, "plugin", "disable", "kit@market", **where)
+    fleet.ask("two", *options)
+    assert "SKILL-OF-THE-PLUGIN" not in json.dumps(fleet.api.requests[-1].body)
 
 
 def test_a_new_set_up_does_not_end_what_a_job_has_left_running(fleet):
