@@ -8,7 +8,19 @@ from collections import Counter
 import pytest
 
 from fake_claude import real_claude
-from helpers import HELD, answer, bash, finished_job, follow_up, kill_daemon, rules, slots, start_held, user_settings
+from helpers import (
+    HELD,
+    answer,
+    bash,
+    finished_job,
+    follow_up,
+    kill_daemon,
+    rules,
+    slots,
+    start_held,
+    user_settings,
+    write_json,
+)
 from sub_claude.core.recap import CONTINUE
 
 TASK = bash("^task", "echo ran >> log; echo TOOL-OUTPUT")
@@ -134,17 +146,19 @@ def test_a_limit_on_the_model_of_the_users_settings_moves_the_job(fleet, model):
 
 
 @pytest.mark.real_only
-def test_a_limit_on_a_resumed_conversations_model_spares_the_one_chosen_since(fleet):
+@pytest.mark.parametrize(("old", "since"), [("opus", {"model": "sonnet"}), ("sonnet", {})], ids=["chosen", "default"])
+def test_a_limit_on_a_resumed_conversations_model_spares_the_one_of_now(fleet, old, since):
     del fleet.env["ANTHROPIC_AUTH_TOKEN"]
     real_claude.write_login(config := fleet.home / "config", "a")
     fleet.env["CLAUDE_CONFIG_DIR"] = str(config)
+    write_json(config / "settings.json", {} if since else {"model": old})
     fleet.run("pool", "init", "--size", "1", "--trust")
     job = finished_job(fleet, "one")
-    fleet.api.set_quota("a", requests=0, window="seven_day_opus", model="opus", resets_in=90_000)
-    (config / "settings.json").write_text('{"model": "sonnet"}')
+    fleet.api.set_quota("a", requests=0, window=f"seven_day_{old}", model=old, resets_in=90_000)
+    write_json(config / "settings.json", since)
     follow_up(fleet, job, "two")
     assert fleet.ask("three") == "You said: three"
-    assert [("opus" in seen.model, seen.status) for seen in fleet.api.requests[1:]] == [
+    assert [(old in seen.model, seen.status) for seen in fleet.api.requests[1:]] == [
         (True, 429),
         *[(False, 200)] * 2,
     ]

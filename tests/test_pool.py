@@ -199,7 +199,7 @@ def test_the_queue_is_first_in_first_out_and_warns_under_pressure(fleet):
     fleet.run("pool", "init", "--size", "1")
     start_held(fleet)
     warned = fleet.cli("start", "1", "--block", "--timeout", "0.1")
-    assert "1 jobs are queued" in warned.stderr
+    assert "1 job is queued" in warned.stderr
     fleet.run("pool", "init", "--pressure-threshold", "3")
     cancelled = fleet.run("start", "never")
     returned = fleet.cli("start", "2", "--block")

@@ -40,7 +40,8 @@ def _after_submitting(client: Client, arguments: Arguments, job: Job) -> int:
         return 0
     output.aside(job["id"])
     if job["pressure"] and not arguments.quiet:
-        output.warn(f"{job['queued']} jobs are queued; `sub-claude pool resize N` adds slots")
+        waiting = "1 job is" if job["queued"] == 1 else f"{job['queued']} jobs are"
+        output.warn(f"{waiting} queued; `sub-claude pool resize N` adds slots")
     if job["pressure"] == "over_threshold":
         return EXIT_UNFINISHED
     return _wait_for(client, arguments, job["id"], arguments.timeout or None, job["turn"])

@@ -145,7 +145,7 @@ class Accounts:
         account, can_be_warm = self.key_of(job, profile_name), not user_hooks.tell_clear_from_startup(settings)
         model = _model_of(job, config, profile_name)
         # Without --model, a resumed conversation keeps the model of the account that it left, or the one that ran out.
-        if profile or (model and job.interrupted and self.health(account).has_limited_model(time.time())):
+        if profile or (job.interrupted and self.health(account).has_limited_model(time.time())):
             options = msgspec.structs.replace(options, model=options.model or model or "default")
         shared = Settings(accounts.with_shared_setup(env), job.cwd) if env.get("CLAUDE_CONFIG_DIR") else settings
         parts = {
