@@ -130,6 +130,24 @@ def test_a_job_is_found_by_id_prefix_and_name(fleet, make_host):
 
 
 @fake_only
+def test_a_name_on_two_hosts_is_this_projects_then_the_callers_then_the_newest(fleet, make_host):
+    small(make_host().add())
+    (other := fleet.root / "other").mkdir()
+
+    def start(*options, **keywords):
+        return fleet.run(*options, "start", "hello", "--name", "build", "--trust", **keywords)
+
+    def found(**keywords):
+        return fleet.json("status", "build", **keywords)[0]["id"]
+
+    in_other, mine = start(cwd=other), start()
+    newest = start("--host", "one", SUB_CLAUDE_CALLER="second")
+    assert (found(), found(SUB_CLAUDE_CALLER="third")) == (mine, newest)
+    assert found(cwd=other, SUB_CLAUDE_CALLER="second") == in_other
+    assert found(cwd=fleet.root, SUB_CLAUDE_CALLER="second") == newest
+
+
+@fake_only
 def test_callers_stay_apart_on_a_host(fleet, make_host):
     small(make_host().add())
     del fleet.env["SUB_CLAUDE_CALLER"]
@@ -224,6 +242,23 @@ def test_auto_keeps_to_this_machines_rules(fleet, make_host):
     one.fleet.add_profiles("work")
     one.fleet.run("fleet", "set", "rule", "work", "--tag", "client")
     assert placed() == "one"
+    one.fleet.add_profiles("cheap")
+    one.fleet.run("fleet", "set", "rule", "--tag", "client", "--remove")
+    reviewed = fleet.cli("--host", "auto", "start", "hi", "--tag", "client", "--profile", "work", "--review", "cheap")
+    assert "host one: a rule here allows only work" in reviewed.stderr
+
+
+@fake_only
+def test_auto_judges_a_delegated_task_by_the_profile_that_it_would_get(fleet, make_host, connect):
+    one = make_host("one").add()
+    for machine in (fleet, one.fleet):
+        machine.add_profiles("work", "cheap")
+    fleet.run("fleet", "set", "rule", "work", "--tag", "client")
+    fleet.run("pool", "init", "--size", "1")
+    one.fleet.run("fleet", "set", "workers", "work")
+    one.fleet.run("pool", "init", "--size", "2", "--profile", "cheap")
+    assert connect().run("secret", host="auto", tags=["client"])["worker"] == "work"
+    assert one.fleet.api.requests == []
 
 
 def test_a_worker_stays_on_its_machine(fleet, make_host):

@@ -211,6 +211,19 @@ def test_a_link_that_goes_silent_is_replaced(fleet, host, spawn):
 
 
 @fake_only
+def test_a_host_that_missed_its_time_is_waited_for_again_once_it_is_connected(fleet, host):
+    with fleet.client() as client:
+
+        def errors(patience):
+            return [found.host for found in client.ask_all("pool_list", patience=patience) if found.error]
+
+        assert errors(60) == []
+        host.wire.delay = 1
+        assert errors(0.5) == ["one"]
+        fleet.wait_until(lambda: errors(60) == [])
+
+
+@fake_only
 def test_a_reader_that_stalls_holds_up_no_other_call(fleet, host):
     text = "word " * 600_000
     host.fleet.scenario(rules({"prompt": "^long", "text": "ok"}))

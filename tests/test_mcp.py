@@ -179,6 +179,15 @@ def test_a_cancelled_wait_leaves_the_job_alone_and_its_result_unread(fleet, conn
 
 
 @pytest.mark.fake_only
+def test_a_report_on_an_earlier_task_has_that_tasks_claim(fleet, connect):
+    mcp = connect()
+    first, second = (mcp.run(prompt)["task_id"] for prompt in ("one", "two"))
+    report = mcp("get_worker_task_report", task_id=first)
+    assert (report["task"]["task_id"], report["claimed_by_worker"]) == (first, "You said: one")
+    assert second in report["task"]["notes"][-1]
+
+
+@pytest.mark.fake_only
 def test_a_long_report_is_cut_and_can_be_read_in_pages(fleet, connect):
     whole = "\n".join(f"línea {n}" for n in range(5000))
     fleet.scenario(rules({"prompt": "long", "text": whole}))

@@ -14,6 +14,7 @@ import shutil
 import socket
 import subprocess
 import threading
+import time
 from pathlib import Path
 from typing import Self
 
@@ -45,6 +46,7 @@ class Wire:
         self.is_down = False  # New connections are closed at once.
         self.loses_requests = self.loses_replies = False  # With both, it is a network that has gone silent.
         self.cuts_after: int | None = None  # So many more bytes of replies.
+        self.delay = 0.0  # Seconds, before each piece of a reply.
         self._ends: set[socket.socket] = set()
         self._accepting = threading.Thread(target=self._accept, daemon=True)
         self._is_closed = False
@@ -84,6 +86,7 @@ class Wire:
                     if self.cuts_after < 0:
                         self.cuts_after = None
                         break
+                time.sleep(self.delay if source is far else 0)
                 if not (self.loses_requests if source is near else self.loses_replies):
                     (far if source is near else near).sendall(data)
         self._ends.discard(near)

@@ -95,6 +95,7 @@ class Room(Message, kw_only=True):
     """Whether a job with these options could run here, and how many slots are free for it."""
 
     options: Options = Options()
+    delegated: bool = False  # As in `Plan`.
 
 
 class Whoami(Message, kw_only=True):

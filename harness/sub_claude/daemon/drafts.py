@@ -88,6 +88,11 @@ async def draft_delegated(call: Call, asked: Options) -> tuple[Job, Options]:
     return job, asked
 
 
+async def foresee(call: Call, asked: Options, is_delegated: bool) -> Job:
+    """The draft that `Delegate` would make, or else `Start`."""
+    return (await draft_delegated(call, asked))[0] if is_delegated else await draft_job(call, asked)
+
+
 def pool_defaults(daemon: Daemon, pool: str, settings: PoolSettings | None = None) -> Options:
     """`settings` are for a pool that is about to get them."""
     settings = settings or daemon.pools.settings.get(pool, PoolSettings())

@@ -21,7 +21,8 @@ SECONDS_FOR_A_BETTER_OFFER = 0.15
 
 
 def start_anywhere(router: Router, operation: str, fields: dict[str, Any]) -> Job:
-    *better, last = [room["host"] for room in rooms_for(router, fields.get("options", {}))]
+    rooms = rooms_for(router, fields.get("options", {}), delegated=operation == "delegate")
+    *better, last = [room["host"] for room in rooms]
     for host in better:
         try:
             return router.call_on(router.member(host), operation, None, fields)  # type: ignore[no-any-return]
@@ -31,7 +32,9 @@ def start_anywhere(router: Router, operation: str, fields: dict[str, Any]) -> Jo
     return router.call_on(router.member(last), operation, None, fields)  # type: ignore[no-any-return]
 
 
-def rooms_for(router: Router, options: dict[str, Any], patient: bool = False) -> list[dict[str, Any]]:
+def rooms_for(
+    router: Router, options: dict[str, Any], patient: bool = False, delegated: bool = False
+) -> list[dict[str, Any]]:
     """The hosts that can run such a job, the best first. Unless `patient`, a free slot ends the wait for slow ones."""
     rooms: list[dict[str, Any]] = []
     obstacles: dict[str, str] = {}
@@ -45,7 +48,7 @@ def rooms_for(router: Router, options: dict[str, Any], patient: bool = False) ->
             own_rules = here.call("room", options=options)["rules"]
     with Survey(router) as survey:
         for name in names:
-            survey.ask(name, "room", {"options": options})
+            survey.ask(name, "room", {"options": options, "delegated": delegated})
         members, until = dict(survey.asking), began + SECONDS_TO_ANSWER
         while survey.asking:
             if rooms and all(map(records.is_silent, survey.asking)):

@@ -12,6 +12,7 @@ import time
 from _blake2 import blake2s
 
 from sub_claude import paths, wire
+from sub_claude.fleet.project import project_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -33,7 +34,7 @@ def is_id(reference: str) -> bool:
 class Records:
     def __init__(self, client: Client) -> None:
         self._folder = os.path.join(paths.state_dir(client.env), "hosts")
-        origin = client.origin()
+        self._cwd, origin = client.cwd, client.origin()
         self._local_name: str = origin["caller"] or self._name_session(origin["session"])
         self._own = f"callers/{_digest(self._local_name)}"
 
@@ -58,8 +59,10 @@ class Records:
         _remove(self.link_to(host))
 
     def host_of(self, reference: str) -> str | None:
-        """For an id, or a name that this caller gave."""
-        return (is_id(reference) and self._get(f"jobs/{reference}")) or self._get(self._name_record(reference))
+        """For an id, or a name that was given on this machine."""
+        if is_id(reference) and (host := self._get(f"jobs/{reference}")):
+            return host
+        return next(filter(None, map(self._get, self._name_records(reference))), None)
 
     def hosts_with_prefix(self, prefix: str) -> set[str]:
         ids = [job for job in self._list("jobs") if job.startswith(prefix)] if is_start_of_id(prefix) else []
@@ -70,10 +73,13 @@ class Records:
             self._put(f"jobs/{job}", host)
 
     def place_name(self, name: str, host: str) -> None:
-        self._put(self._name_record(name), host)
+        for record in self._name_records(name):
+            self._put(record, host)
 
-    def _name_record(self, name: str) -> str:
-        return f"{self._own}/names/{_digest(name)}"
+    def _name_records(self, name: str) -> list[str]:
+        """In the order in which a daemon prefers jobs of one name: this project's, then the caller's."""
+        in_project = f"names/{_digest(project_of(self._cwd), name)}"
+        return [f"{self._own}/{in_project}", in_project, f"{self._own}/names/{_digest(name)}"]
 
     def use(self, host: str) -> None:
         if not self._get(f"{self._own}/hosts/{host}"):

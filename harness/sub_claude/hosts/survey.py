@@ -94,8 +94,9 @@ def ask(
 ) -> Iterator[Answer]:
     """An answer for each host, as they come. `timeout` is for another host to say something."""
     answers, began = {name: Answer(name) for name in names}, time.monotonic()
+    silent = set(filter(router.records.is_silent, names))
     deadlines = {
-        name: began + (min(timeout, SECONDS_FOR_A_SILENT_HOST) if router.records.is_silent(name) else timeout)
+        name: began + (min(timeout, SECONDS_FOR_A_SILENT_HOST) if name in silent else timeout)
         for name in names
         if name != LOCAL and timeout is not None
     }
@@ -109,7 +110,8 @@ def ask(
                 name, kind = min(deadlines, key=deadlines.__getitem__), "error"
                 value = SubClaudeError("unreachable", f"host {name}: unreachable (no answer yet)")
                 survey.drop(name)
-                router.records.set_silent(name, True)
+                if name not in silent:  # Or a host that is merely slow would never get its full time again.
+                    router.records.set_silent(name, True)
             if kind == "item":
                 answers[name].items.append(value)
                 if name in deadlines and timeout:

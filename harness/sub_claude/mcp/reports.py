@@ -152,15 +152,18 @@ def _next_step(job: Job, current: Job) -> str | None:
     return None
 
 
-def verification(report: Job) -> Verification:
+def verification(report: Job, asked: Job) -> Verification:
+    """`report` is of the conversation as it is now, and `asked` is one of its turns."""
     verified = {
         name: value[:LISTED] if isinstance(value, list) else value for name, value in report["verified"].items()
     }
     if check := report["verified"]["check"]:
         verified["check"] = check | {"output": shorten(check["output"], DETAIL_CHARACTERS)}
     review = report["review"] and report["review"] | {"text": shorten(report["review"]["text"], DETAIL_CHARACTERS)}
-    claimed = shorten(report["claimed"]["response"] or "", REPORT_CHARACTERS)
-    known = {"task": task(report | {"check": check, "response": None}), "verified": filled(verified)}
+    claimed, notes = shorten(asked["response"] or "", REPORT_CHARACTERS), report["notes"]
+    if asked["turn"] != report["turn"]:
+        notes = [*asked["notes"], f"what was verified is as of task {task_id(report)}, in the same conversation"]
+    known = {"task": task(asked | {"notes": notes, "response": None}), "verified": filled(verified)}
     return cast(Verification, known | filled({"review": review, "claimed_by_worker": claimed}))
 
 

@@ -151,7 +151,9 @@ def get_worker_task_report(client: Client, task_id: TaskId) -> Verification:
     """Get what sub-claude itself verified of a conversation's work as it is now (commits, changed and uncommitted
     files, pushed or merged, the check, the review), apart from what the worker claims. Read it before you rely on
     the work."""
-    return reports.verification(client.call("report", job=reports.parse_task_id(task_id)[0]))
+    job, turn = reports.parse_task_id(task_id)
+    report = client.call("report", job=job)
+    return reports.verification(report, client.status(job, turn=turn or report["turn"]))
 
 
 def get_worker_task_output(

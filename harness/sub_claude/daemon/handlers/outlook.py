@@ -8,7 +8,7 @@ from sub_claude.core import routing
 from sub_claude.core.scheduler import PoolSettings
 from sub_claude.daemon.accounts import needs_of
 from sub_claude.daemon.call import Call
-from sub_claude.daemon.drafts import draft_job
+from sub_claude.daemon.drafts import foresee
 from sub_claude.daemon.handlers.registry import handles
 from sub_claude.daemon.unread import mark_unread, news_signal, next_up
 from sub_claude.errors import SubClaudeError
@@ -31,8 +31,9 @@ async def room(call: Call, request: protocol.Room) -> object:
     allowed, tags = None, request.options.over(settings.defaults).tags
     rules = routing.binding_rules(config, tags, (cwd, call.project))
     try:
-        draft = await draft_job(call, request.options)
-        allowed = routing.allowed_profiles(config, needs_of(draft))
+        draft = await foresee(call, request.options, request.delegated)
+        reviewers = [draft.options.review] if draft.options.review else []  # A rule binds whoever sees the code.
+        allowed = routing.allowed_profiles(config, needs_of(draft)) + reviewers
         running = Counter(job.profile or "" for job in working if job.state == "processing")
         route = daemon.accounts.route(draft, config, running, ())
         has_quota = isinstance(route, routing.Chosen | routing.Later)

@@ -11,7 +11,7 @@ from sub_claude.core import limits, routing
 from sub_claude.core.job import Failure, Job
 from sub_claude.daemon import views
 from sub_claude.daemon.call import Call
-from sub_claude.daemon.drafts import draft_delegated, draft_job
+from sub_claude.daemon.drafts import foresee
 from sub_claude.daemon.handlers.registry import handles
 from sub_claude.daemon.parking import describe_limit
 from sub_claude.errors import SubClaudeError
@@ -113,7 +113,7 @@ async def plan(call: Call, request: protocol.Plan) -> object:
                     raise SubClaudeError("usage", f"it was started in {directory}, as job {job.id}; {advice}")
                 entry |= {"job": job.id, "profile": job.profile, "why": f"started earlier as {job.id}: {job.state}"}
             else:
-                job = (await draft_delegated(call, options))[0] if request.delegated else await draft_job(call, options)
+                job = await foresee(call, options, request.delegated)
                 if job.options.worktree and not is_repository_known:
                     is_repository_known = bool(await worktrees.source_of(job.cwd, call.job_env))
                 entry["profile"], entry["why"] = _route(call, job, seen.running, seen.warm)
