@@ -8,12 +8,14 @@ from helpers import (
     bash,
     finished_job,
     follow_up,
+    hook,
     is_running,
     pid_in,
     pids,
     prompts_seen,
     rules,
     start_held,
+    user_settings,
 )
 
 
@@ -63,6 +65,52 @@ def test_queued_followups_run_in_order_and_each_has_its_own_result(fleet):
         results = [client.wait(job, turn=turn)["response"] for turn in (1, *turns)]
     assert results == ["released: hold", "You said: two", None, "You said: three"]
     assert fleet.api.requests[-1].history == ["hold", "two"]
+
+
+@pytest.mark.fake_only
+def test_a_wait_for_a_queued_followup_says_what_holds_up_the_turn_ahead(fleet):
+    fleet.scenario(rules(bash("^make", "touch made")))
+    job = fleet.run("start", "make it", "--permission-mode", "manual")
+    behind = fleet.cli("followup", job, "next", "--queue", "--block")
+    assert (behind.returncode, "touch made" in behind.stderr) == (3, True)
+    fleet.run("followup", job, "last", "--queue")
+    assert [event["event"] for event in fleet.json("events")] == ["queued", "processing", "blocked"]
+    fleet.run("approve", job)
+    assert answer(fleet, job) == "You said: last"
+
+    fleet.add_profiles("a", subscription=True)
+    fleet.api.set_quota("a", requests=0, resets_in=90_000)
+    behind = fleet.cli("followup", fleet.run("start", "hello", "--profile", "a"), "next", "--queue", "--block")
+    assert (behind.returncode, "out of quota" in behind.stderr) == (75, True)
+
+
+@pytest.mark.fake_only
+def test_a_wait_for_a_job_that_is_cleaned_away_says_so(fleet):
+    fleet.scenario(rules(HELD))
+    fleet.run("pool", "init", "--size", "1")
+    start_held(fleet)
+    job = fleet.run("start", "queued")
+    with fleet.client() as client:
+        waiting = client.begin("wait", job=job)
+        assert fleet.job(job)["state"] == "queued"  # By this answer, the daemon has read the earlier request.
+        fleet.run("clean", job, "--force")
+        assert "was cleaned away" in waiting.receive()["error"]["message"]
+
+
+@pytest.mark.parametrize("rest", ["", "; sleep 300"], ids=["finished", "stopped"])
+def test_a_process_that_a_command_leaves_behind_ends_with_the_offload(fleet, rest):
+    user_settings(fleet, hooks=hook("Stop", "sleep 30 >/dev/null 2>&1 &"))
+    fleet.scenario(rules(bash("^serve", f"sh serve{rest}"), bash("^look", "ls")))
+    (fleet.project / "serve").write_text("setsid sleep 300 >/dev/null 2>&1 & echo $! > pid")
+    fleet.run("pool", "init", "--size", "1", "--allowed-tools", "Bash")
+    assert fleet.job(finished_job(fleet, "look"))["background"] == []
+    job = fleet.run("start", "serve")
+    pid = pid_in(fleet, fleet.project / "pid")
+    fleet.run("stop" if rest else "wait", job)
+    follow_up(fleet, job, "again")
+    assert fleet.job(job)["background"] == [f"sleep (pid {pid})"] and is_running(pid)
+    fleet.run("offload", job)
+    assert not is_running(pid)
 
 
 @pytest.mark.fake_only

@@ -18,6 +18,7 @@ from sub_claude.claude.hook_server import HookServer
 from sub_claude.claude.hooks import Hook, Reply, StatusLine
 from sub_claude.claude.settings import Settings
 from sub_claude.claude.status import PROBE, PROBE_REPLY, Status, parse_status
+from sub_claude.claude.strays import Strays
 from sub_claude.claude.turn import TurnTracker
 from sub_claude.claude.user_hooks import has_hook
 from sub_claude.core.job import Entry, Options
@@ -71,6 +72,7 @@ class Tui:
         self.session: Hook | None = None  # The latest SessionStart.
         self.turn: TurnTracker | None = None
         self.tasks: set[str] = set()
+        self.strays = Strays()
         self.directories: set[str] = set()
         self.end: str | None = None
         self.hooks_are_off = False  # As far as the user's settings tell.
@@ -317,6 +319,7 @@ class Tui:
     async def _on_hook(self, hook: Hook) -> Reply:
         self._look_for_leaks(hook)
         self._follow_transcript(hook)
+        self.strays.on_hook(hook)
         if hook.hook_event_name in self._held_events:
             return await self._hold(hook)
         if hook.hook_event_name == "PostToolBatch":  # Whatever that agent asked has been settled without us.

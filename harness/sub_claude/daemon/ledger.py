@@ -82,7 +82,8 @@ class Ledger:
                 self.store.put_job(after)
                 self.store.put_turn(job.id, Turn(number=after.turns, environment=environment))
                 self.store.put_prompt(job.id, after.turns, prompt, key)
-                self._add_event(after, "queued")
+                if after.turn == after.turns:  # One that waits behind another has its event when that has ended.
+                    self._add_event(after, "queued")
         except BaseException:
             self._environments.release(environment)
             raise

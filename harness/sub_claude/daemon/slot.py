@@ -91,6 +91,12 @@ class Slot:
         if self.state.phase != "closing":
             self.state.phase, self.state.last_used = "idle", time.time()
 
+    def look_for_strays(self) -> None:
+        had_strays = bool(self.tui.strays.found)
+        self.tui.strays.look(self.tui.pty.pid, self.token)
+        if had_strays or self.tui.strays.found:
+            self.on_leak("a process that a command left running")
+
     async def type_by_hand(self, typed: bytes) -> bool:
         """False while the work is being judged: a turn now would change it behind the verdict's back."""
         if self.daemon.verifier.is_judging(self):
@@ -303,4 +309,4 @@ class Slot:
     def on_leak(self, cause: str) -> None:
         if self.state.reusable:
             log.info("%s will not be reused: %s", self, cause)
-        self.state.reusable, self.state.has_background_work = False, bool(self.tui.tasks)
+        self.state.reusable, self.state.has_background_work = False, bool(self.tui.tasks or self.tui.strays.found)

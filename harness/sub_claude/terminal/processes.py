@@ -43,10 +43,10 @@ def in_sessions(leaders: Collection[int]) -> list[Process]:
     return found
 
 
-def marked(variable: str, prefix: str) -> list[Process]:
+def marked(variable: str, prefix: str, among: Iterable[int] | None = None) -> list[Process]:
     """Our user's processes that inherited a marker. That finds those which left their session and lost their parent."""
     found = []
-    for pid in psutil.pids():
+    for pid in psutil.pids() if among is None else among:
         with contextlib.suppress(psutil.Error, OSError):
             process = psutil.Process(pid)
             if process.environ().get(variable, "").startswith(prefix) and process.uids().real == os.getuid():
@@ -58,6 +58,17 @@ def marked_with_sessions(variable: str, prefix: str) -> list[Process]:
     """Also those that dropped the marker, in the sessions that marked ones lead."""
     found = marked(variable, prefix)
     return found + in_sessions({process.pid for process in found})
+
+
+def named_orphans(among: Collection[Process], origin: int) -> dict[Process, str]:
+    """Those that still run, and are below neither `origin` nor one of the others."""
+    living = [process for process in among if _is_running(process)]
+    parents, found = {origin, *(process.pid for process in living)}, {}
+    for process in living:
+        with contextlib.suppress(psutil.Error):
+            if parents.isdisjoint(ancestry(process.ppid())):
+                found[process] = f"{process.name()} (pid {process.pid})"
+    return found
 
 
 def end(processes: Iterable[Process], grace: float = 1.0) -> None:

@@ -55,6 +55,8 @@ async def wait(call: Call, request: protocol.Wait) -> object:
                 await follower.catch_up()
             if is_over():
                 break
+    if call.daemon.ledger.get(job.id) is None:
+        raise SubClaudeError("unknown_id", f"job {job.id} was cleaned away")
     timed_out = patience.cancelled_caught and not is_over()
     if follower and request.replay:
         await follower.replay()
@@ -129,6 +131,9 @@ async def _outcome(
     daemon, number = call.daemon, turn or job.turn
     daemon.store.require_committed()
     described = views.describe(daemon, job, number)
+    if number in job.followups:  # What holds up the turn ahead is why this one has no answer.
+        ahead = views.describe(daemon, job)
+        described |= {name: ahead[name] for name in ("request", "limit", "error")}
     if described["request"]:
         job.show_request(call.caller)
     if job.unread and job.turn == number and not peek:
