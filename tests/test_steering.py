@@ -81,7 +81,7 @@ def test_a_wait_for_a_queued_followup_says_what_holds_up_the_turn_ahead(fleet):
     fleet.add_profiles("a", subscription=True)
     fleet.api.set_quota("a", requests=0, resets_in=90_000)
     behind = fleet.cli("followup", fleet.run("start", "hello", "--profile", "a"), "next", "--queue", "--block")
-    assert (behind.returncode, "out of quota" in behind.stderr) == (75, True)
+    assert (behind.returncode, "It resumes by itself" in behind.stderr) == (75, True)
 
 
 @pytest.mark.fake_only
@@ -107,6 +107,7 @@ def test_a_process_that_a_command_leaves_behind_ends_with_the_offload(fleet, res
     job = fleet.run("start", "serve")
     pid = pid_in(fleet, fleet.project / "pid")
     fleet.run("stop" if rest else "wait", job)
+    assert f"(pid {pid})" in fleet.job(job)["notes"][-1]
     follow_up(fleet, job, "again")
     assert fleet.job(job)["background"] == [f"sleep (pid {pid})"] and is_running(pid)
     fleet.run("offload", job)

@@ -44,7 +44,7 @@ def explain(job: Job) -> int:
     if job["request"]:
         output.aside(describe_request(job))
         return errors.EXIT_BLOCKED
-    if state == "limited":
+    if job.get("limit"):
         output.complain(
             f"{name} is {job['error']['message']}. It resumes by itself; `wait --on-limit wait` stays for it"
         )

@@ -91,11 +91,12 @@ class Slot:
         if self.state.phase != "closing":
             self.state.phase, self.state.last_used = "idle", time.time()
 
-    def look_for_strays(self) -> None:
+    def look_for_strays(self) -> list[str]:
         had_strays = bool(self.tui.strays.found)
         self.tui.strays.look(self.tui.pty.pid, self.token)
         if had_strays or self.tui.strays.found:
             self.on_leak("a process that a command left running")
+        return sorted(self.tui.strays.found.values())
 
     async def type_by_hand(self, typed: bytes) -> bool:
         """False while the work is being judged: a turn now would change it behind the verdict's back."""

@@ -74,7 +74,7 @@ class TurnRunner:
             said = [entry.text for entry in self._daemon.store.entries(self.job.id) if entry.kind == "text"]
             tracker.disown(next(filter(None, reversed(said)), ""))
         tracker.close()
-        self._slot.look_for_strays()
+        self._account_for_background(tracker)
         if tracker.ending == "failed":
             await self._after_api_failure(tracker)
         elif tracker.ending == "answered":
@@ -158,17 +158,20 @@ class TurnRunner:
                 await tui.until(lambda: tracker.ending and tui.is_at_box and tui.is_painted)
                 await tui.empty_box(expect_prompt=not (tracker.stream or tracker.progressed or tracker.unrecorded()))
                 tracker.close()
-                self._slot.look_for_strays()
+                self._account_for_background(tracker)
                 self._end("stopped", error=reason)
                 return
         self._end_with_process("stopped", reason)
 
+    def _account_for_background(self, tracker: TurnTracker) -> None:
+        strays, job = self._slot.look_for_strays(), self.job
+        tasks = [task.description for task in tracker.stop.background_tasks] if tracker.stop else []
+        job.background = tasks + strays
+        if job.background and tracker.ending != "failed":  # A failure may be about to end the process.
+            self._daemon.ledger.note(job, f"still running in the background: {'; '.join(job.background)}")
+
     async def _after_answer(self, tracker: TurnTracker) -> None:
         slot, job = self._slot, self.job
-        job.background = [task.description for task in tracker.stop.background_tasks] if tracker.stop else []
-        job.background += sorted(slot.tui.strays.found.values())
-        if job.background:
-            self._daemon.ledger.note(job, f"still running in the background: {'; '.join(job.background)}")
         self._daemon.accounts.health(slot.launch.account).strikes = 0
         if job.options.check or job.options.review:
             await self._daemon.verifier.verify(slot, self, tracker.answer)
