@@ -41,12 +41,12 @@ def play(case: Case, executable: Path, version: str) -> Trace:
     with open_stage(executable, version) as stage:
         case(stage)
         for tui in stage.launches:
-            _await_stragglers(tui)
+            _await_stragglers(stage, tui)
             tui.close()
         return _trace(stage)
 
 
-def _await_stragglers(tui: Tui) -> None:
+def _await_stragglers(stage: Stage, tui: Tui) -> None:
     """The last turn's MessageDisplay and its transcript records can both come after its end."""
     ends = [hook for hook in tui.sink.hooks if hook["hook_event_name"] in ("Stop", "StopFailure")]
     if not ends or tui.process.poll() is not None:
@@ -54,7 +54,7 @@ def _await_stragglers(tui: Tui) -> None:
     end = ends[-1]
 
     def is_written() -> bool:
-        records = _finished_turns(read_records(end["transcript_path"]))
+        records = _finished_turns(stage, end["transcript_path"])
         return any(record.get("promptId") == end["prompt_id"] for record in records)
 
     def is_displayed() -> bool:
@@ -65,8 +65,11 @@ def _await_stragglers(tui: Tui) -> None:
         tui.until("last MessageDisplay", is_displayed)
 
 
-def _finished_turns(records: list[Json]) -> list[Json]:
+def _finished_turns(stage: Stage, path: str) -> list[Json]:
     """What follows the last turn's end is left out: Claude Code may or may not write it before it goes."""
+    records = read_records(path)
+    if stage.is_early:  # It does not always write them in order.
+        records.sort(key=lambda record: record.get("timestamp", ""))
     ends = [at for at, item in enumerate(records, 1) if item.get("subtype") == "turn_duration" or "error" in item]
     return records[: max(ends, default=0)]
 
@@ -85,7 +88,7 @@ def _trace(stage: Stage) -> Trace:
     hooks = [hook for tui in stage.launches for hook in tui.sink.hooks]
     displayed = [hook for hook in hooks if hook["hook_event_name"] == "MessageDisplay"]
     paths = dict.fromkeys(hook["transcript_path"] for hook in hooks)
-    records = [record for path in paths for record in _finished_turns(read_records(path))]
+    records = [record for path in paths for record in _finished_turns(stage, path)]
     # The reminder that lists a subagent's tools is not modelled.
     records = [item for item in records if not (item.get("isMeta") and "<tools-used-before-summary>" in str(item))]
     requests = [[item.profile, item.history, item.prompt, item.step, item.status] for item in stage.api.requests]

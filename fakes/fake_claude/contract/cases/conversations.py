@@ -38,10 +38,10 @@ def idle_before_session_start_ends(stage: Stage) -> None:
     tui = stage.launch()
     tui.submit("hello")
     go = stage.write("go", "")
-    finish(tui)
+    stop = finish(tui)
     assert "FROM-THE-HOOK" in stage.sent()
     go.unlink()
-    switch(tui, "/clear")
+    leave(tui, stop)
     stage.write("go", "")
     turn(tui, "again")
 
