@@ -10,6 +10,11 @@ SHELL_MODE = "!"
 _TRUST_LABELS = ("Yes, I trust this folder", "Yes, I trust this repository")  # The second in a worktree.
 _NUMBER = re.compile(r"^(?:\d+\.\s+)?(?:✔\s+)?")
 _SPINNER = re.compile(r"[^\s❯] \S+…(?: \(.*\))?")
+_THROUGH_LAST_PROMPT = re.compile(r"(?s:.*)^❯.*(?:\n(?: .*)?$)*", re.M)
+_DURATION = re.compile(r"^✻.*", re.M)
+# Markdown that is not drawn as written: link targets, fences, list numbers, ticks, tags, entities and escape codes.
+_REDRAWN = re.compile(r"\]\(.*?\)|^ *(?:```|~~~|\[.*\]:).*|^[ >]*\d+[.)]|\[[xX]\]|(?s:<.*?>)|&#?\w+;|\x1b\S*", re.M)
+_WORD = re.compile(r"[^\W_]+")
 _FOOTER_LINES = 4
 _ONBOARDING = ("Choose the text style", "Select login method")
 
@@ -76,6 +81,13 @@ def _split_at_box(screen: str) -> tuple[str, str] | None:
     return None
 
 
+def _above_box(screen: str) -> str:
+    if not _split_at_box(screen):
+        return screen
+    lines = screen.split("\n")
+    return "\n".join(lines[: [index for index, line in enumerate(lines) if _is_rule(line)][-2:][0]])
+
+
 def input_box(screen: str) -> str | None:
     """What the input box shows, placeholder included; None when a dialog or shell mode has its place."""
     parts = _split_at_box(screen)
@@ -97,6 +109,15 @@ def is_painted_at_rest(screen: str) -> bool:
     parts = _split_at_box(screen)
     # In 2.1.299 the footer does not tell: only the spinner, above the box, does.
     return parts is not None and "esc to interrupt" not in parts[1] and not _SPINNER.fullmatch(last_lines(screen, 1))
+
+
+def shows_end_of(screen: str, answer: str) -> bool:
+    """Whether the answer's last words are drawn below the last prompt, however they are styled and wrapped."""
+    said = _above_box(screen)
+    prompt = _THROUGH_LAST_PROMPT.match(said)
+    letters = "".join(_WORD.findall(_DURATION.sub("", said[prompt.end() if prompt else 0 :])))
+    end = "\n".join(answer[-1000:].rstrip().split("\n")[-12:])  # No more than is sure to fit on the screen.
+    return all(word[-40:] in letters for word in _WORD.findall(_REDRAWN.sub(" ", end))[-4:])
 
 
 def asks_to_review(screen: str) -> bool:
@@ -130,9 +151,7 @@ def read_dialog(screen: str) -> Dialog | None:
 
 def last_lines(screen: str, count: int = 8) -> str:
     """The end of what was said on screen, for an error message."""
-    lines = screen.split("\n")
-    if _split_at_box(screen):
-        lines = lines[: [index for index, line in enumerate(lines) if _is_rule(line)][-2:][0]]
+    lines = _above_box(screen).split("\n")
     return "\n".join([line.rstrip() for line in lines if line.strip() and not _is_rule(line)][-count:])
 
 

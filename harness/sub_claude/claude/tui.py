@@ -85,6 +85,7 @@ class Tui:
         self._paste_switches = 0
         self._probed = False
         self._has_drawn = False  # Since our last Enter.
+        self._drawn_turn: TurnTracker | None = None
         self._entered = ""
         self._mode = ""
 
@@ -162,6 +163,21 @@ class Tui:
         """The report that a turn is over can come a frame before its answer is drawn."""
         is_stale = not self._has_drawn or self.still_holds_entry
         return chrome.is_painted_at_rest(self.screen.text()) and (self.box_may_hold_text or not is_stale)
+
+    @property
+    def undrawn_answer(self) -> str:
+        """An answer is drawn only once its MessageDisplay hooks have returned, for which the turn does not wait."""
+        turn = self.turn
+        if turn is None or turn.ending != "answered" or turn.stop is None or turn is self._drawn_turn:
+            return ""
+        if not chrome.shows_end_of(self.screen.text(), turn.stop.last_assistant_message or ""):
+            return turn.answer
+        self._drawn_turn = turn
+        return ""
+
+    def text_with_answer(self) -> str:
+        """Scrollback and visible rows, and below them an answer that they still lack."""
+        return "\n\n".join(filter(None, [self.screen.contents(), self.undrawn_answer.replace("\x1b", "")]))
 
     def asking(self) -> Approval | Dialog | None:
         if self.status.awaits_answer and self._approvals:

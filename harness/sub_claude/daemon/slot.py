@@ -177,7 +177,7 @@ class Slot:
                 self._has_new_usage &= self.resident is not None
 
     async def _keep_screen(self) -> None:
-        await self.tui.until(lambda: self.tui.is_painted, SECONDS_TO_PAINT)
+        await self.tui.until(lambda: self.tui.is_painted and not self.tui.undrawn_answer, SECONDS_TO_PAINT)
         if self.resident and self._saved_characters > LONGEST_SCREEN_SAVED_EACH_TURN:
             self.daemon.store.drop_screen(self.resident.id)
         else:
@@ -190,7 +190,7 @@ class Slot:
 
     def _store_screen(self) -> None:
         if self.resident and self._has_new_output and self.daemon.ledger.get(self.resident.id):
-            self.daemon.store.put_screen(self.resident.id, text := self.tui.screen.contents())
+            self.daemon.store.put_screen(self.resident.id, text := self.tui.text_with_answer())
             self._saved_characters = len(text)
         self._has_new_output = False
 

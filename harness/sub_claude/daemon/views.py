@@ -80,7 +80,7 @@ async def output(daemon: Daemon, job: Job, verbosity: Verbosity, turn: int | Non
         if slot:
             await slot.changed.until(lambda: not slot.is_painting)
             if slot.resident is job:
-                return slot.tui.screen.contents(), False
+                return slot.tui.text_with_answer(), False
         if (screen := daemon.store.screen(job.id)) is not None:
             return screen, True
     entries = daemon.store.entries(job.id) + (running.unrecorded() if running else [])
