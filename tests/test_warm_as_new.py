@@ -63,6 +63,23 @@ def test_a_removed_variable_and_an_edited_style_or_shell_file_are_noticed(fleet)
     assert "NEW-STYLE" in json.dumps(fleet.api.requests[-1].body)
 
 
+def test_a_rule_a_hook_or_an_agent_saved_just_before_a_turn_applies_to_it(fleet):
+    (agent := fleet.project / ".claude" / "agents" / "team" / "one.md").parent.mkdir(parents=True)
+    agent.write_text("---\nname: one\ndescription: OLD-AGENT\n---\nText\n")
+    fleet.scenario(rules(bash("^touch", "touch made", then="{tool_result}")))
+    fleet.run("pool", "init", "--size", "1")
+    job = finished_job(fleet, "hello")
+    agent.write_text("---\nname: one\ndescription: NEW-AGENT\n---\nText\n")
+    fleet.ask("hello")
+    assert "NEW-AGENT" in json.dumps(fleet.api.requests[-1].body)
+    write_json(fleet.project / ".claude" / "settings.local.json", {"permissions": {"deny": ["Bash(touch:*)"]}})
+    assert "denied" in follow_up(fleet, job, "touch")
+    user_settings(fleet, hooks=hook("UserPromptSubmit", "echo SAID-BY-THE-HOOK"))
+    follow_up(fleet, job, "hello")
+    assert "SAID-BY-THE-HOOK" in json.dumps(fleet.api.requests[-1].body)
+    assert not (fleet.project / "made").exists()
+
+
 @pytest.mark.parametrize("profile", ["none", "with our dir", "with their dir"])
 def test_a_plugin_switched_off_while_a_slot_was_warm_is_gone(fleet, profile):
     market, options = fleet.root / "market", [] if profile == "none" else ["--profile", "a"]

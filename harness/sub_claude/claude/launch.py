@@ -81,17 +81,18 @@ def _bypass_proxy(hook_url: str, env: dict[str, Any]) -> dict[str, str]:
 
 
 def extensions_stamp(settings: Settings, project: str) -> list[Any]:
-    """Changes with what a running Claude Code would not notice, even after /clear."""
+    """Changes with what a running Claude Code would not notice, even after /clear, or only a few seconds late."""
     env, directories = settings.env, dict.fromkeys((settings.cwd, project))
     folders = [settings.config_dir, *(f"{path}/.claude" for path in directories)]
     paths = [f"{folder}/{kind}" for folder in folders for kind in ("skills", "commands", "agents")]
     paths += [f"{directory}/.mcp.json" for directory in directories]
-    # These are read once, and an edit does not show in the folder's date.
+    # An edit does not show in the folder's date.
+    paths += [f"{at}/{name}" for folder in folders for at, _, names in os.walk(f"{folder}/agents") for name in names]
     paths += [style for folder in folders for style in files_in(f"{folder}/output-styles", ".md")]
     paths += [f"{user_home(env)}/{name}" for name in _SHELL_FILES]
     times = [os.stat(path).st_mtime_ns if os.access(path, os.F_OK) else 0 for path in paths]
     servers = mcp_servers(state_file(env.get("CLAUDE_CONFIG_DIR"), env), settings.root)
-    return [times, servers, settings.enabled_plugins(), sorted(table(settings.unmanaged(), "env"))]
+    return [times, servers, settings.layers]
 
 
 def model_among(claude_args: tuple[str, ...]) -> str | None:
