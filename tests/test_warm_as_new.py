@@ -64,7 +64,10 @@ def test_a_removed_variable_and_an_edited_style_or_shell_file_are_noticed(fleet)
 
 
 def test_a_rule_a_hook_or_an_agent_saved_just_before_a_turn_applies_to_it(fleet):
-    (agent := fleet.project / ".claude" / "agents" / "team" / "one.md").parent.mkdir(parents=True)
+    (agent := fleet.root / "team" / "one.md").parent.mkdir()
+    (agents := fleet.project / ".claude" / "agents").mkdir(parents=True)
+    (agents / "team").symlink_to(agent.parent)
+    (agent.parent / "loop").symlink_to(agents)
     agent.write_text("---\nname: one\ndescription: OLD-AGENT\n---\nText\n")
     fleet.scenario(rules(bash("^touch", "touch made", then="{tool_result}")))
     fleet.run("pool", "init", "--size", "1")
@@ -105,10 +108,13 @@ def test_a_plugin_switched_off_while_a_slot_was_warm_is_gone(fleet, profile):
     assert "SKILL-OF-THE-PLUGIN" not in json.dumps(fleet.api.requests[-1].body)
 
 
-def test_a_new_set_up_does_not_end_what_a_job_has_left_running(fleet):
+@pytest.mark.parametrize("prompt", ["serve", "be pinned"])
+def test_a_new_set_up_does_not_end_a_process_that_is_in_use(fleet, prompt):
     fleet.scenario(rules(bash("^serve", "sleep 300", then="serving", run_in_background=True)))
     fleet.run("pool", "init", "--size", "1", "--allowed-tools", "Bash")
-    job = finished_job(fleet, "serve")
+    job = finished_job(fleet, prompt)
+    if prompt == "be pinned":
+        fleet.run("pin", job, "600")
     before = pids(fleet)
     user_settings(fleet, model="haiku", env={"NEW": "1"})
     follow_up(fleet, job, "again")

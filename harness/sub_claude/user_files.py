@@ -44,6 +44,19 @@ def files_in(folder: str, suffix: str) -> list[str]:
         return []
 
 
+def files_below(folder: str, suffix: str) -> list[str]:
+    """Like `files_in`, at any depth and through links."""
+    found, seen = [], set()
+    for at, folders, _ in os.walk(folder, followlinks=True):
+        if (real := os.path.realpath(at)) in seen:
+            folders.clear()
+        else:
+            seen.add(real)
+            folders[:] = sorted(name for name in folders if name[0] != ".")
+            found += files_in(at, suffix)
+    return found
+
+
 def read_json_object(path: str) -> dict[str, Any]:
     """Raises OSError or ValueError."""
     if os.path.exists(path) and not os.path.isfile(path):  # A repository can link to a pipe or a device.

@@ -15,7 +15,7 @@ from sub_claude.claude.settings import Settings
 from sub_claude.claude.state_file import mcp_servers
 from sub_claude.core.job import Options
 from sub_claude.files import write_private
-from sub_claude.user_files import files_in, table
+from sub_claude.user_files import files_below, files_in, table
 
 # As the plugin names it, and as one would by hand. A copy costs each slot 80 MB, and a worker has the command line.
 OUR_MCP_SERVERS = ("plugin:worker-fleet:workers", "sub-claude")
@@ -87,7 +87,7 @@ def extensions_stamp(settings: Settings, project: str) -> list[Any]:
     paths = [f"{folder}/{kind}" for folder in folders for kind in ("skills", "commands", "agents")]
     paths += [f"{directory}/.mcp.json" for directory in directories]
     # An edit does not show in the folder's date.
-    paths += [f"{at}/{name}" for folder in folders for at, _, names in os.walk(f"{folder}/agents") for name in names]
+    paths += [agent for folder in folders for agent in files_below(f"{folder}/agents", ".md")]
     paths += [style for folder in folders for style in files_in(f"{folder}/output-styles", ".md")]
     paths += [f"{user_home(env)}/{name}" for name in _SHELL_FILES]
     times = [os.stat(path).st_mtime_ns if os.access(path, os.F_OK) else 0 for path in paths]

@@ -314,7 +314,7 @@ class Pools:
                 environment = None if wish else self._daemon.store.turn(job.id, job.turn).environment
                 env = wish.env if wish else self._daemon.environments.get(environment)
                 launch = self._daemon.accounts.launch(job, route.profile, env, seen.config)
-                launch = self._sparing_background_work(job, launch)
+                launch = self._sparing_its_process(job, launch)
                 seen.launches[job.id] = launch, route.why
                 return launch.identity
         except Exception as error:  # One job's trouble must not stop the others from being dispatched.
@@ -326,10 +326,11 @@ class Pools:
             seen.aside.append((job, route))
         return None
 
-    def _sparing_background_work(self, job: Job, launch: Launch) -> Launch:
-        """A new skill or setting is no reason to end the server that a job has left running."""
+    def _sparing_its_process(self, job: Job, launch: Launch) -> Launch:
+        """A new skill or setting is no reason to end a process that is pinned, watched, or running a server."""
         slot = self.slot_of(job)
-        if slot and slot.state.has_background_work and launch.differs_only_in_setup(slot.launch):
+        is_in_use = slot and (slot.state.has_background_work or slot.state.is_held(time.time()))
+        if slot and is_in_use and launch.differs_only_in_setup(slot.launch):
             return slot.launch
         return launch
 
