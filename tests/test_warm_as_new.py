@@ -83,12 +83,35 @@ def test_a_rule_a_hook_or_an_agent_saved_just_before_a_turn_applies_to_it(fleet)
     assert not (fleet.project / "made").exists()
 
 
+def test_an_edited_skill_and_the_files_that_claude_arg_names_are_read_again(fleet):
+    (skill := fleet.project / ".claude" / "skills" / "one" / "SKILL.md").parent.mkdir(parents=True)
+    skill.write_text("---\ndescription: One\n---\nOLD-SKILL\n")
+    (prompt := fleet.project / "prompt").write_text("OLD-PROMPT")
+    write_json(servers := fleet.root / "servers.json", {"mcpServers": {}})
+    flags = ["--append-system-prompt-file=prompt", "--mcp-config", '{"mcpServers": {}}', servers]
+    fleet.scenario(rules({"prompt": "^use", "steps": [{"tool": "Skill", "input": {"skill": "one"}}, {"text": "used"}]}))
+    fleet.run("pool", "init", "--size", "1", *(f"--claude-arg={flag}" for flag in flags))
+
+    def sent():
+        fleet.ask("use it")
+        return json.dumps(fleet.api.requests[-1].body)
+
+    before = pids(fleet)
+    assert "OLD-SKILL" in sent() and pids(fleet) == before
+    skill.write_text("---\ndescription: One\n---\nNEW-SKILL\n")
+    assert "NEW-SKILL" in sent()
+    prompt.write_text("NEW-PROMPT")
+    assert "NEW-PROMPT" in sent()
+    write_json(servers, {"mcpServers": {"NEW-SERVER": {"command": "sub-claude", "args": ["--json", "mcp"]}}})
+    assert "NEW-SERVER" in sent()  # Its tools, or the notice that it is still connecting.
+
+
 @pytest.mark.parametrize("profile", ["none", "with our dir", "with their dir"])
-def test_a_plugin_switched_off_while_a_slot_was_warm_is_gone(fleet, profile):
+def test_a_plugin_updated_or_switched_off_while_a_slot_was_warm_is_noticed(fleet, profile):
     market, options = fleet.root / "market", [] if profile == "none" else ["--profile", "a"]
     listing = {"name": "market", "owner": {"name": "test"}, "plugins": [{"name": "kit", "source": "./kit"}]}
     write_json(market / ".claude-plugin" / "marketplace.json", listing)
-    write_json(market / "kit" / ".claude-plugin" / "plugin.json", {"name": "kit"})
+    write_json(manifest := market / "kit" / ".claude-plugin" / "plugin.json", {"name": "kit", "version": "1.0.0"})
     (skill := market / "kit" / "skills" / "one" / "SKILL.md").parent.mkdir(parents=True)
     skill.write_text("---\ndescription: SKILL-OF-THE-PLUGIN\n---\nText\n")
     if profile == "with our dir":
@@ -103,6 +126,10 @@ def test_a_plugin_switched_off_while_a_slot_was_warm_is_gone(fleet, profile):
     fleet.run("pool", "init", "--size", "1", *options)
     fleet.ask("one", *options)
     assert "SKILL-OF-THE-PLUGIN" in json.dumps(fleet.api.requests[-1].body)
+    write_json(manifest, {"name": "kit", "version": "2.0.0", "hooks": hook("UserPromptSubmit", "echo VERSION-TWO")})
+    claude(fleet, "plugin", "update", "kit@market", **where)
+    fleet.ask("updated", *options)
+    assert "VERSION-TWO" in json.dumps(fleet.api.requests[-1].body)
     claude(fleet, "plugin", "disable", "kit@market", **where)
     fleet.ask("two", *options)
     assert "SKILL-OF-THE-PLUGIN" not in json.dumps(fleet.api.requests[-1].body)

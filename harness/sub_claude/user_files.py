@@ -87,6 +87,11 @@ def table(parent: dict[str, Any], key: str) -> dict[str, Any]:
     return value if isinstance(value, dict) else {}
 
 
+def listed(value: object) -> list[Any]:
+    """A value in somebody else's JSON that may be one item or a list of them."""
+    return value if isinstance(value, list) else [value]
+
+
 def save_private(path: str, text: str) -> None:
     """Replace the file in one step that survives a power cut. A symbolic link, as into dotfiles, stays one."""
     folder, name = os.path.split(os.path.realpath(path))

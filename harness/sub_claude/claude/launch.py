@@ -1,6 +1,5 @@
 """The command line, settings and helper files with which a slot's `claude` starts."""
 
-import itertools
 import json
 import os
 import shlex
@@ -8,19 +7,15 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlsplit
 
-from sub_claude.claude.accounts import state_file, user_home
 from sub_claude.claude.environment import SILENCING
 from sub_claude.claude.hooks import HELD_EVENTS, HTTP_EVENTS
-from sub_claude.claude.settings import Settings
-from sub_claude.claude.state_file import mcp_servers
 from sub_claude.core.job import Options
 from sub_claude.files import write_private
-from sub_claude.user_files import files_below, files_in, table
+from sub_claude.user_files import table
 
 # As the plugin names it, and as one would by hand. A copy costs each slot 80 MB, and a worker has the command line.
 OUR_MCP_SERVERS = ("plugin:worker-fleet:workers", "sub-claude")
 SECONDS_TO_ANSWER = 20 * 24 * 3600  # Near the longest timer that JavaScript has.
-_SHELL_FILES = (".bashrc", ".bash_profile", ".profile", ".zshenv", ".zprofile", ".zshrc")
 
 # Outside a delivery it is the user's own editor, since tools and people at `attach` see VISUAL too.
 _EDITOR = """#!/bin/sh
@@ -80,24 +75,16 @@ def _bypass_proxy(hook_url: str, env: dict[str, Any]) -> dict[str, str]:
     return {name: f"{hosts},{ours}" for name, hosts in lists.items() if hosts != "*"} if lists else {"NO_PROXY": ours}
 
 
-def extensions_stamp(settings: Settings, project: str) -> list[Any]:
-    """Changes with what a running Claude Code would not notice, even after /clear, or only a few seconds late."""
-    env, directories = settings.env, dict.fromkeys((settings.cwd, project))
-    folders = [settings.config_dir, *(f"{path}/.claude" for path in directories)]
-    paths = [f"{folder}/{kind}" for folder in folders for kind in ("skills", "commands", "agents")]
-    paths += [f"{directory}/.mcp.json" for directory in directories]
-    # An edit does not show in the folder's date.
-    paths += [agent for folder in folders for agent in files_below(f"{folder}/agents", ".md")]
-    paths += [style for folder in folders for style in files_in(f"{folder}/output-styles", ".md")]
-    paths += [f"{user_home(env)}/{name}" for name in _SHELL_FILES]
-    times = [os.stat(path).st_mtime_ns if os.access(path, os.F_OK) else 0 for path in paths]
-    servers = mcp_servers(state_file(env.get("CLAUDE_CONFIG_DIR"), env), settings.root)
-    return [times, servers, settings.layers]
-
-
-def model_among(claude_args: tuple[str, ...]) -> str | None:
-    words = [word for argument in claude_args for word in argument.split("=", 1)]
-    return next((value for flag, value in itertools.pairwise(words) if flag == "--model"), None)
+def values_of(flag: str, claude_args: tuple[str, ...]) -> list[str]:
+    """The words between each use of a flag and the next flag."""
+    values, current = [], ""
+    for argument in claude_args:
+        words = [argument]
+        if argument.startswith("-"):
+            current, *words = argument.split("=", 1)
+        if current == flag:
+            values += words
+    return values
 
 
 def command_line(executable: str, options: Options, files: SlotFiles) -> list[str]:

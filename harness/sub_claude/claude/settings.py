@@ -6,7 +6,7 @@ from typing import Any
 
 from sub_claude.claude.accounts import config_directory
 from sub_claude.claude.folders import project_root
-from sub_claude.user_files import cached_json_object, files_in, table
+from sub_claude.user_files import cached_json_object, files_in, listed, table
 
 _MANAGED = "/Library/Application Support/ClaudeCode" if sys.platform == "darwin" else "/etc/claude-code"
 
@@ -40,9 +40,13 @@ class Settings:
         model = variables.get("ANTHROPIC_MODEL") or merged.get("model")
         return None if model in (None, "", "default") else str(model)
 
-    def enabled_plugins(self) -> list[str]:
+    def plugin_folders(self) -> list[str]:
+        """Of those that are installed and enabled. Each version has a folder of its own."""
         switches = {name: is_on for layer in self.layers for name, is_on in table(layer, "enabledPlugins").items()}
-        return sorted(name for name, is_on in switches.items() if is_on)
+        cache = self.env.get("CLAUDE_CODE_PLUGIN_CACHE_DIR") or f"{self.config_dir}/plugins"
+        installed = table(cached_json_object(f"{cache}/installed_plugins.json"), "plugins")
+        copies = [copy for name in sorted(switches) if switches[name] for copy in listed(installed.get(name))]
+        return [path for copy in copies if isinstance(copy, dict) and isinstance(path := copy.get("installPath"), str)]
 
 
 def merge_settings(layers: Iterable[dict[str, Any]]) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from sub_claude.claude.settings import Settings
-from sub_claude.user_files import cached_json_object, table
+from sub_claude.user_files import cached_json_object, listed, table
 
 
 def has_hook(event: str, settings: Settings) -> bool:
@@ -25,25 +25,21 @@ def run_at_clear(settings: Settings) -> bool:
 
 def _run_at(source: str, groups: list[dict[str, Any]]) -> set[str]:
     matching = [group for group in groups if _matches(group.get("matcher"), source)]
-    return {repr(hook) for group in matching for hook in _listed(group.get("hooks"))}
+    return {repr(hook) for group in matching for hook in listed(group.get("hooks"))}
 
 
 def _groups(event: str, settings: Settings) -> list[dict[str, Any]]:
     sources = [*settings.layers, *_plugin_hooks(settings)]
     return [
-        group for source in sources for group in _listed(table(source, "hooks").get(event)) if isinstance(group, dict)
+        group for source in sources for group in listed(table(source, "hooks").get(event)) if isinstance(group, dict)
     ]
 
 
 def _plugin_hooks(settings: Settings) -> Iterator[dict[str, Any]]:
-    folder = settings.env.get("CLAUDE_CODE_PLUGIN_CACHE_DIR") or os.path.join(settings.config_dir, "plugins")
-    index = cached_json_object(os.path.join(folder, "installed_plugins.json"))
-    for name in settings.enabled_plugins() if index else ():
-        for copy in _listed(table(index, "plugins").get(name)):
-            if isinstance(copy, dict) and isinstance(root := copy.get("installPath"), str):
-                manifest = cached_json_object(os.path.join(root, ".claude-plugin", "plugin.json"))
-                for hooks in ("hooks/hooks.json", *_listed(manifest.get("hooks"))):
-                    yield cached_json_object(os.path.join(root, hooks)) if isinstance(hooks, str) else {"hooks": hooks}
+    for root in settings.plugin_folders():
+        manifest = cached_json_object(os.path.join(root, ".claude-plugin", "plugin.json"))
+        for hooks in ("hooks/hooks.json", *listed(manifest.get("hooks"))):
+            yield cached_json_object(os.path.join(root, hooks)) if isinstance(hooks, str) else {"hooks": hooks}
 
 
 def _matches(matcher: object, source: str) -> bool:
@@ -53,7 +49,3 @@ def _matches(matcher: object, source: str) -> bool:
         return source in matcher or bool(re.search(matcher, source))
     except re.error:
         return False
-
-
-def _listed(value: object) -> list[Any]:
-    return value if isinstance(value, list) else [value]

@@ -13,8 +13,9 @@ import msgspec
 
 from sub_claude.claude import accounts, executable, state_file, user_hooks
 from sub_claude.claude.hooks import StatusLine
-from sub_claude.claude.launch import extensions_stamp, model_among
+from sub_claude.claude.launch import values_of
 from sub_claude.claude.settings import Settings
+from sub_claude.claude.setup_stamp import setup_stamp
 from sub_claude.core import nesting, routing
 from sub_claude.core.config import Config, Profile
 from sub_claude.core.job import Job, Options, PermissionMode
@@ -148,6 +149,7 @@ class Accounts:
         if profile or (job.interrupted and self.health(account).has_limited_model(time.time())):
             options = msgspec.structs.replace(options, model=options.model or model or "default")
         shared = Settings(accounts.with_shared_setup(env), job.cwd) if env.get("CLAUDE_CONFIG_DIR") else settings
+        setup = setup_stamp(shared, job.pool, options.claude_args)
         parts = {
             "executable": f"{job.executable}:{executable.build_of(job.executable)}",
             "directory": f"{job.cwd}:{os.stat(job.cwd).st_ino}",
@@ -155,7 +157,7 @@ class Accounts:
             "sign-in": account,
             "model of the settings": repr((model, options.model)),
             "SessionStart hooks": repr(can_be_warm),
-            "Claude Code's set-up": fingerprint(self._daemon.store.salt, extensions_stamp(shared, job.pool)),
+            "Claude Code's set-up": fingerprint(self._daemon.store.salt, setup),
             "profile": repr((profile_name, profile)),
             "environment": fingerprint(
                 self._daemon.store.salt, [env, profile and caller_env.get(profile.key_env or "")]
@@ -195,7 +197,8 @@ def profile_key(profile: str, executable: str) -> str:
 
 def _model_of(job: Job, config: Config, profile_name: str) -> str | None:
     profile = config.profiles.get(profile_name)
-    if model := model_among(job.options.claude_args) or job.options.model or (profile and profile.model):
+    passed = next(iter(values_of("--model", job.options.claude_args)), None)
+    if model := passed or job.options.model or (profile and profile.model):
         return None if model == "default" else model
     env = accounts.profile_environment(profile, config, job.setup_env) if profile else job.setup_env
     return Settings(env, job.cwd).chosen_model(profile is not None)
