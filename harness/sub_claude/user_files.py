@@ -1,6 +1,7 @@
 """Reading files that people edit while the daemon runs, and writing files that only their owner may read."""
 
 import contextlib
+import itertools
 import json
 import os
 import tempfile
@@ -10,6 +11,7 @@ from typing import Any, Generic, TypeVar
 T = TypeVar("T")
 
 _MOST_FILES = 512
+_MOST_FOLDERS = 100
 
 
 class ParsedFiles(Generic[T]):
@@ -45,14 +47,14 @@ def files_in(folder: str, suffix: str) -> list[str]:
 
 
 def files_below(folder: str, suffix: str) -> list[str]:
-    """Like `files_in`, at any depth and through links."""
+    """Like `files_in`, at any depth and through links, in the first folders only: a link may lead to a whole disk."""
     found, seen = [], set()
-    for at, folders, _ in os.walk(folder, followlinks=True):
+    for at, folders, _ in itertools.islice(os.walk(folder, followlinks=True), _MOST_FOLDERS):
         if (real := os.path.realpath(at)) in seen:
             folders.clear()
         else:
             seen.add(real)
-            folders[:] = sorted(name for name in folders if name[0] != ".")
+            folders[:] = sorted(name for name in folders if name[0] != "." and name != "node_modules")
             found += files_in(at, suffix)
     return found
 

@@ -45,8 +45,9 @@ class Settings:
         switches = {name: is_on for layer in self.layers for name, is_on in table(layer, "enabledPlugins").items()}
         cache = self.env.get("CLAUDE_CODE_PLUGIN_CACHE_DIR") or f"{self.config_dir}/plugins"
         installed = table(cached_json_object(f"{cache}/installed_plugins.json"), "plugins")
-        copies = [copy for name in sorted(switches) if switches[name] for copy in listed(installed.get(name))]
-        return [path for copy in copies if isinstance(copy, dict) and isinstance(path := copy.get("installPath"), str)]
+        copies = [copy for name, is_on in switches.items() if is_on for copy in listed(installed.get(name))]
+        paths = [copy.get("installPath") for copy in copies if isinstance(copy, dict)]
+        return sorted({path for path in paths if isinstance(path, str)})
 
 
 def merge_settings(layers: Iterable[dict[str, Any]]) -> dict[str, Any]:

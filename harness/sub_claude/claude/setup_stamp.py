@@ -24,17 +24,19 @@ def setup_stamp(settings: Settings, project: str, claude_args: tuple[str, ...]) 
     folders = [settings.config_dir, *(f"{path}/.claude" for path in directories), *plugins]
     paths = [path for folder in folders for path in _extensions_in(folder)]
     paths += [f"{directory}/.mcp.json" for directory in (*directories, *plugins)]
-    paths += [f"{plugin}/hooks/hooks.json" for plugin in plugins]
+    paths += [f"{plugin}/{name}" for plugin in plugins for name in ("hooks/hooks.json", ".claude-plugin/plugin.json")]
+    paths += filter(os.path.isfile, plugins)  # A zip file.
     paths += [f"{user_home(env)}/{name}" for name in _SHELL_FILES] + named_by(*_FILE_FLAGS)
-    dates = {}
+    versions = {}
     for path in paths:
         with contextlib.suppress(OSError):
-            dates[path] = os.stat(path).st_mtime_ns
+            status = os.stat(path)
+            versions[path] = status.st_ino, status.st_mtime_ns  # Nix gives every file the same date.
     servers = mcp_servers(state_file(env.get("CLAUDE_CONFIG_DIR"), env), settings.root)
-    return [dates, servers, settings.layers, settings.plugin_folders()]
+    return [versions, servers, settings.layers, settings.plugin_folders()]
 
 
 def _extensions_in(folder: str) -> list[str]:
-    skills = [f"{skill}/SKILL.md" for skill in files_in(f"{folder}/skills", "")]
+    skills = [f"{folder}/skills", *(f"{skill}/SKILL.md" for skill in files_in(f"{folder}/skills", ""))]
     kinds = ("commands", "agents", "output-styles")
     return skills + [path for kind in kinds for path in files_below(f"{folder}/{kind}", ".md")]
