@@ -208,3 +208,19 @@ def test_workers_that_are_all_past_max_usage_wait_for_the_first_reset():
     route = routing.choose(CONFIG, routing.Needs(routed=True), healths.get, {}.get, {}, (), 1)
     assert isinstance(route, Limit)
     assert route.resets_at == 100
+
+
+def test_a_job_gets_the_empty_process_that_has_run_most_or_else_the_oldest():
+    pool, waiting = PoolState("pool", PoolSettings(size=3)), Waiting("job", None, 0, "kind")
+    pool.enqueue(waiting)
+    _, oldest, used = slots = [SlotState("pool", "same", "fresh", last_used=at) for at in (3, 1, 2)]
+
+    def chosen():
+        return scheduler.next_action([pool], slots, lambda *_: "same", 3, 5, ()).slot
+
+    assert chosen() is oldest
+    used.take(Waiting("earlier", None, 0, "kind"), False, 2)
+    used.let_go("starting")
+    assert chosen() is oldest
+    used.phase = "fresh"
+    assert chosen() is used

@@ -50,6 +50,7 @@ class SlotState:
     pinned_until: float = 0
     viewers: int = 0
     last_used: float = 0
+    turns: int = 0  # Claude Code gets faster as its code is compiled, so the most practised process goes first.
 
     def is_held(self, now: float) -> bool:
         return self.job is not None and (self.viewers > 0 or self.pinned_until > now)
@@ -60,6 +61,7 @@ class SlotState:
     def take(self, waiting: Waiting, lent: bool, now: float) -> None:
         self.phase, self.job, self.parent, self.last_used = "busy", waiting.job, waiting.parent, now
         self.lent_to = waiting.parent if lent else None
+        self.turns += 1
 
     def let_go(self, phase: Literal["starting", "closing"]) -> None:
         self.phase, self.leaving, self.job, self.pinned_until = phase, self.leaving or self.job, None, 0
@@ -235,7 +237,7 @@ class _Scene:
         free = [slot for slot in self.of(pool) if slot.is_free(self.now)]
         alike = [slot for slot in free if slot.identity == identity]
         if empty := [slot for slot in alike if slot.phase != "idle"]:
-            readiest = min(empty, key=lambda slot: (slot.phase != "fresh", slot.last_used))
+            readiest = min(empty, key=lambda slot: (slot.phase != "fresh", -slot.turns, slot.last_used))
             return Run(pool, waiting, readiest, lent)
         if lent and (earlier := next((slot for slot in free if slot.lent_to == waiting.parent), None)):
             return Clear(earlier) if earlier in alike and earlier.reusable else Close(earlier, "its loan is over")
