@@ -41,21 +41,25 @@ class ParsedFiles(Generic[T]):
 def files_in(folder: str, suffix: str) -> list[str]:
     """Their paths in order, without hidden ones. A folder that cannot be read has none."""
     try:
-        return [f"{folder}/{name}" for name in sorted(os.listdir(folder)) if name.endswith(suffix) and name[0] != "."]
+        return _visible(folder, os.listdir(folder), suffix)
     except OSError:
         return []
+
+
+def _visible(folder: str, names: list[str], suffix: str) -> list[str]:
+    return [f"{folder}/{name}" for name in sorted(names) if name.endswith(suffix) and name[0] != "."]
 
 
 def files_below(folder: str, suffix: str) -> list[str]:
     """Like `files_in`, at any depth and through links, in the first folders only: a link may lead to a whole disk."""
     found, seen = [], set()
-    for at, folders, _ in itertools.islice(os.walk(folder, followlinks=True), _MOST_FOLDERS):
+    for at, folders, names in itertools.islice(os.walk(folder, followlinks=True), _MOST_FOLDERS):
         if (real := os.path.realpath(at)) in seen:
             folders.clear()
         else:
             seen.add(real)
             folders[:] = sorted(name for name in folders if name[0] != "." and name != "node_modules")
-            found += files_in(at, suffix)
+            found += _visible(at, names, suffix)
     return found
 
 

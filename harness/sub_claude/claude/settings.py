@@ -9,6 +9,7 @@ from sub_claude.claude.folders import project_root
 from sub_claude.user_files import cached_json_object, files_in, listed, table
 
 _MANAGED = "/Library/Application Support/ClaudeCode" if sys.platform == "darwin" else "/etc/claude-code"
+PLUGIN_MANIFEST, PLUGIN_HOOKS = ".claude-plugin/plugin.json", "hooks/hooks.json"
 
 
 class Settings:

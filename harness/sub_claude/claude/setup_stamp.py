@@ -6,7 +6,7 @@ from typing import Any
 
 from sub_claude.claude.accounts import state_file, user_home
 from sub_claude.claude.launch import values_of
-from sub_claude.claude.settings import Settings
+from sub_claude.claude.settings import PLUGIN_HOOKS, PLUGIN_MANIFEST, Settings
 from sub_claude.claude.state_file import mcp_servers
 from sub_claude.user_files import files_below, files_in
 
@@ -24,7 +24,7 @@ def setup_stamp(settings: Settings, project: str, claude_args: tuple[str, ...]) 
     folders = [settings.config_dir, *(f"{path}/.claude" for path in directories), *plugins]
     paths = [path for folder in folders for path in _extensions_in(folder)]
     paths += [f"{directory}/.mcp.json" for directory in (*directories, *plugins)]
-    paths += [f"{plugin}/{name}" for plugin in plugins for name in ("hooks/hooks.json", ".claude-plugin/plugin.json")]
+    paths += [f"{plugin}/{name}" for plugin in plugins for name in (PLUGIN_HOOKS, PLUGIN_MANIFEST)]
     paths += filter(os.path.isfile, plugins)  # A zip file.
     paths += [f"{user_home(env)}/{name}" for name in _SHELL_FILES] + named_by(*_FILE_FLAGS)
     versions = {}

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from sub_claude.claude.settings import Settings
+from sub_claude.claude.settings import PLUGIN_HOOKS, PLUGIN_MANIFEST, Settings
 from sub_claude.user_files import cached_json_object, listed, table
 
 
@@ -37,8 +37,8 @@ def _groups(event: str, settings: Settings) -> list[dict[str, Any]]:
 
 def _plugin_hooks(settings: Settings) -> Iterator[dict[str, Any]]:
     for root in settings.plugin_folders():
-        manifest = cached_json_object(os.path.join(root, ".claude-plugin", "plugin.json"))
-        for hooks in ("hooks/hooks.json", *listed(manifest.get("hooks"))):
+        manifest = cached_json_object(os.path.join(root, PLUGIN_MANIFEST))
+        for hooks in (PLUGIN_HOOKS, *listed(manifest.get("hooks"))):
             yield cached_json_object(os.path.join(root, hooks)) if isinstance(hooks, str) else {"hooks": hooks}
 
 
