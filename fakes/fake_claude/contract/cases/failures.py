@@ -68,8 +68,8 @@ def usage_limit_and_its_menu(stage: Stage) -> None:
     tui.next_state("error")
     stage.api.reset_quota("spent")
     turn(tui, "again")
-    if stage.is_early:  # It may report `working` just ahead of the menu.
-        del tui.reports[2:-2]
+    # It may report `working` just ahead of the menu, and an early version then varies the rest too.
+    tui.reports[2:-2] = [] if stage.is_early else [each for each in tui.reports[2:-2] if each["state"] != "working"]
 
 
 def signed_out(stage: Stage) -> None:
