@@ -54,6 +54,44 @@ def test_a_limit_in_mid_task_moves_the_job_with_its_history(fleet, subscription)
     assert [request.profile for request in fleet.api.requests[before:]] == ["b"]
 
 
+def lose_records_from(text, fleet, job):
+    """As a kill does, since Claude Code writes its records a moment after it reports a turn's end."""
+    paths = f"**/{fleet.job(job)['session_id']}.jsonl"
+    fleet.wait_until(lambda: any('"cost-state"' in path.read_text() for path in fleet.home.glob(paths)))
+    (path,) = fleet.home.glob(paths)
+    lines = path.read_text().splitlines(keepends=True)
+    path.write_text("".join(itertools.takewhile(lambda line: text not in line, lines)))
+
+
+def test_a_turn_that_was_never_saved_is_retold_when_it_continues(fleet):
+    fleet.scenario(rules(TASK, GO_ON) | {"quota": {"a": {"requests": 2}}})
+    fleet.add_profiles("a", subscription=True)
+    job = finished_job(fleet, "one", "--profile", "a", "--allowed-tools", "Bash")
+    assert fleet.cli("followup", job, "task two", "--block").returncode == 75
+    lose_records_from("task two", fleet, job)
+    fleet.api.reset_quota("a")
+    fleet.run("approve", job)
+    fleet.run("wait", job)
+    last = fleet.api.requests[-1]
+    assert last.history == ["one"]
+    assert "<earlier-conversation>\nUser: task two\n" in last.prompt
+    assert ("Result: TOOL-OUTPUT" in last.prompt, last.prompt.endswith(CONTINUE)) == (True, True)
+    assert "that turn was retold" in fleet.job(job)["notes"][-1]
+
+
+def test_an_answer_that_was_never_saved_is_retold_once(fleet):
+    fleet.scenario(rules({"prompt": "^two", "text": "THE-ANSWER"}))
+    job = finished_job(fleet, "one")
+    follow_up(fleet, job, "two")
+    fleet.run("offload", job)
+    lose_records_from("THE-ANSWER", fleet, job)
+    follow_up(fleet, job, "three")
+    assert fleet.api.requests[-1].prompt.endswith("\nUser: two\n\nYou: THE-ANSWER\n</earlier-conversation>\n\nthree")
+    fleet.run("offload", job)
+    follow_up(fleet, job, "four")
+    assert (fleet.api.requests[-1].history[0], fleet.api.requests[-1].prompt) == ("one", "four")
+
+
 @KINDS
 def test_there_and_back_loses_no_turn(fleet, subscription):
     fleet.add_profiles("a", "b", subscription=subscription)

@@ -54,6 +54,7 @@ class Hook(ToolCall):
     source: str = ""
     model: str | None = None
     prompt: str = ""
+    prompt_id: str | None = None
     message_id: str = ""
     index: int = 0
     final: bool = False

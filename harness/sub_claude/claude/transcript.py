@@ -48,6 +48,8 @@ class _Quota(msgspec.Struct, rename="camel"):
 
 class Record(msgspec.Struct, rename="camel"):
     type: str = ""
+    subtype: str | None = None
+    prompt_id: str | None = None
     message: _Message | None = None
     total_cost: float | None = msgspec.field(default=None, name="totalCostUSD")
     is_api_error_message: bool = False
@@ -86,6 +88,17 @@ def is_closed(transcript: str, offset: int) -> bool:
     """Whether it has gained, past `offset`, the record that Claude Code writes last as it leaves a conversation."""
     tail = max(offset, size_of(transcript) - _TAIL_BYTES)
     return any(record.type == "cost-state" for record, _ in _records(transcript, tail))
+
+
+def has_turn_end(transcript: str, offset: int, prompt_id: str | None) -> bool:
+    """Whether that turn was written whole. Records lag the hooks, so a kill can lose some."""
+    has_begun = False  # The end of the turn before can lie past `offset` too.
+    for record, _ in _records(transcript, offset):
+        has_begun |= record.prompt_id == prompt_id
+        is_end = record.subtype == "turn_duration" or record.is_api_error_message
+        if record.type == "cost-state" or (has_begun and is_end):
+            return True
+    return False
 
 
 def has_messages(transcript: str) -> bool:

@@ -167,6 +167,9 @@ class Job(msgspec.Struct, kw_only=True, weakref=True):
 
     session_id: str | None = None
     transcript: str | None = None
+    # If the last turn ran to an answer or an API error: the transcript's size before it, and its prompt's id there.
+    last_turn_at: tuple[int, str | None] | None = None
+    lost_last_turn: bool = False  # Its process died before it had written all of that turn.
     counted: dict[str, tuple[int, str]] = {}  # For each transcript file: bytes read, and the last message counted.
     usage: Usage = msgspec.field(default_factory=Usage)
     has_wandered: bool = False  # Into a worktree of Claude Code's own, where resuming takes the whole process.

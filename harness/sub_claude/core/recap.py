@@ -11,6 +11,10 @@ _STEP_CHARACTERS = 2000
 _ALL_STEPS_CHARACTERS = 60_000
 
 
+def last_turn(entries: Sequence[Entry]) -> Sequence[Entry]:
+    return entries[max((at for at, entry in enumerate(entries) if entry.kind == "prompt"), default=0) :]
+
+
 def retell(entries: Sequence[Entry], prompt: str) -> str:
     """Every prompt in full, and as many of the latest steps as fit."""
     told: list[str] = []
