@@ -1,7 +1,5 @@
 """A whole sub-claude installation in a folder: its own home, daemon, project and API."""
 
-from __future__ import annotations
-
 import json
 import os
 import subprocess
@@ -9,7 +7,7 @@ import sysconfig
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import tomlkit
 
@@ -17,7 +15,6 @@ from fake_claude import real_claude
 from fake_claude.api import FakeApi
 from sub_claude.client import Client
 
-T = TypeVar("T")
 PathLike = str | os.PathLike[str]
 
 SECONDS_TO_WAIT = 90
@@ -127,7 +124,7 @@ class Fleet:
         """The objects that a command prints with --json."""
         return [json.loads(line) for line in self.run("--json", *arguments, **keywords).splitlines()]
 
-    def wait_until(self, condition: Callable[[], T], timeout: float = SECONDS_TO_WAIT / 2) -> T:
+    def wait_until[T](self, condition: Callable[[], T], timeout: float = SECONDS_TO_WAIT / 2) -> T:
         deadline = time.monotonic() + timeout
         while not (value := condition()):
             if time.monotonic() > deadline:

@@ -1,16 +1,11 @@
 """The `fleet` fixture. pytest loads this in every project that has us installed, so the work waits for a test."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+lazy from pathlib import Path
 
 import pytest
 
-if TYPE_CHECKING:
-    from pathlib import Path
-
-    from fake_claude.fleet import Fleet
+lazy from fake_claude.fleet import Fleet
 
 
 @pytest.fixture
@@ -22,7 +17,5 @@ def fleet_claude() -> Path | None:
 @pytest.fixture
 def fleet(tmp_path_factory: pytest.TempPathFactory, fleet_claude: Path | None) -> Iterator[Fleet]:
     """An isolated sub-claude with its own daemon, project and fake API, all ended after the test."""
-    from fake_claude.fleet import Fleet
-
     with Fleet(tmp_path_factory.mktemp("fleet"), fleet_claude) as made:
         yield made

@@ -21,11 +21,11 @@ class Meter(msgspec.Struct):
     resets_at: int
 
     @classmethod
-    def start(cls, quota: Quota, now: float) -> "Meter":
+    def start(cls, quota: Quota, now: float) -> Meter:
         # Whole seconds, as in the headers: a client that returns at the stated time must find the quota reset.
         return cls(quota, quota.used, math.ceil(now + quota.resets_in))
 
-    def at(self, now: float) -> "Meter | None":
+    def at(self, now: float) -> Meter | None:
         """This meter, or the next window's. A quota of no requests means "used up", and ends at its reset."""
         if now < self.resets_at:
             return self

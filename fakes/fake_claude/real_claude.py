@@ -1,7 +1,5 @@
 """Install a real Claude Code for tests, and give it a home where it can reach no account."""
 
-from __future__ import annotations
-
 import fcntl
 import json
 import os

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
+lazy import tomllib  # Slow to import, and most launches have no file.
 
 import msgspec
 
@@ -140,7 +141,6 @@ def load_scenario(source: ScenarioSource) -> Scenario:
         return source or Scenario()
     if isinstance(source, Mapping):
         return _validate(source, "scenario")
-    import tomllib  # Slow to import, and most launches have no file.
 
     path = os.fspath(source)
     try:

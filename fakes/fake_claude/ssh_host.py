@@ -3,8 +3,6 @@
 ssh ignores $HOME, so the caller's PATH gets an `ssh` that passes a throwaway configuration to the real one.
 """
 
-from __future__ import annotations
-
 import contextlib
 import getpass
 import os

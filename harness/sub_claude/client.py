@@ -1,23 +1,19 @@
 """The Python API, which the command line, the MCP server and the pytest plugin all use. See docs/python.md."""
 
-from __future__ import annotations
-
 import os
 import time
+lazy from collections.abc import Callable, Iterator, Mapping
+lazy from typing import Any, Self
 
 from sub_claude import local, paths, wire
 from sub_claude.errors import SubClaudeError
 from sub_claude.resuming import Resumption
+lazy from sub_claude.hosts import survey
+lazy from sub_claude.hosts.placing import rooms_for
+lazy from sub_claude.hosts.router import Router
+lazy from sub_claude.hosts.survey import Answer
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator, Mapping
-    from typing import Any, Self
-
-    from sub_claude.hosts.router import Router
-    from sub_claude.hosts.survey import Answer
-
-    Job = dict[str, Any]
+type Job = dict[str, Any]
 
 # These are asked again of a new daemon when one dies. A prompt carries a key, so that it still makes one turn.
 REPEATABLE = {"start", "followup", "wait", "result", "capture", "status", "list", "pool_status", "pool_list"}
@@ -103,14 +99,10 @@ class Client:
 
         A host that is silent for `patience` seconds gets the error `unreachable`, and next time is hardly waited for.
         """
-        from sub_claude.hosts import survey
-
         return survey.ask(self._own_router(), self.hosts(), operation, fields, patience)
 
     def rooms(self, **options: Any) -> list[dict[str, Any]]:
         """The hosts that could run a job with these options, in the order of "auto": `host`, `cwd`, `size`, `free`."""
-        from sub_claude.hosts.placing import rooms_for
-
         return rooms_for(self._own_router(), options, patient=True)
 
     def directory_on_host(self, path: str) -> str:
@@ -187,8 +179,6 @@ class Client:
 
     def _own_router(self) -> Router:
         if self._router is None:
-            from sub_claude.hosts.router import Router
-
             self._router = Router(self)
         return self._router
 

@@ -1,5 +1,7 @@
 """The one exception that users see, and the exit status that goes with each of its codes."""
 
+lazy import logging
+
 EXIT_FAILED = 1
 EXIT_USAGE = 2
 EXIT_BLOCKED = 3
@@ -53,7 +55,6 @@ def explained(error: BaseException) -> SubClaudeError:
         return SubClaudeError("usage", "a prompt, option or directory name is not valid UTF-8")
     if isinstance(error, OSError):
         return SubClaudeError("system", str(error))
-    import logging
 
     logging.getLogger(__name__).error("unexpected failure", exc_info=error)
     return SubClaudeError("internal", f"sub-claude has a bug ({error!r}); `sub-claude logs` has the details")

@@ -1,18 +1,15 @@
 """Reaching this machine's daemon, and starting it when there is none."""
 
-from __future__ import annotations
-
 import _socket
 import os
 import sys
+lazy import fcntl
+lazy import subprocess
+lazy from collections.abc import Mapping
 
 from sub_claude import paths
 from sub_claude.errors import SubClaudeError
 from sub_claude.wire import Connection
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Mapping
 
 # The daemon outlives its first caller, so it gets none of that caller's secrets.
 _DAEMON_VARIABLES = ("HOME", "PATH", "LANG", "LC_ALL", "TZ", "TMPDIR", "PYTHONPATH", "LD_LIBRARY_PATH")
@@ -30,7 +27,7 @@ def connect_to(link: str) -> Connection | None:
         if os.stat(path).st_uid == os.getuid():  # Our environment goes to whoever listens there.
             socket.connect(path)
             return Connection(socket)
-    except (FileNotFoundError, NotADirectoryError, ConnectionRefusedError):
+    except FileNotFoundError, NotADirectoryError, ConnectionRefusedError:
         pass
     except OSError as error:
         socket.close()
@@ -44,8 +41,6 @@ def reach_daemon(env: Mapping[str, str]) -> Connection:
 
 
 def _start_daemon(env: Mapping[str, str]) -> Connection:
-    import fcntl
-
     state = paths.state_dir(env)
     try:
         os.makedirs(state, mode=0o700, exist_ok=True)
@@ -63,8 +58,6 @@ def _start_daemon(env: Mapping[str, str]) -> Connection:
 
 def _spawn(env: Mapping[str, str], state: str) -> str:
     """Returns once the daemon listens, or with what it said if it could not."""
-    import subprocess
-
     started = subprocess.run(
         [sys.executable, "-P", "-m", "sub_claude.daemon", paths.home_dir(env), state],
         cwd="/",

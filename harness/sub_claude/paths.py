@@ -1,12 +1,7 @@
 """Where a user's configuration and state are."""
 
-from __future__ import annotations
-
 import os
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Mapping
+lazy from collections.abc import Mapping
 
 
 def home_dir(env: Mapping[str, str]) -> str:

@@ -1,13 +1,8 @@
 """A request that is asked again starts afresh. This keeps its deadline, and the caller from seeing anything twice."""
 
-from __future__ import annotations
-
 import time
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-    from typing import Any
+lazy from collections.abc import Callable
+lazy from typing import Any
 
 _PROBE = 64
 

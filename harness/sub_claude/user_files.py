@@ -6,15 +6,13 @@ import json
 import os
 import tempfile
 from collections.abc import Callable
-from typing import Any, Generic, TypeVar
-
-T = TypeVar("T")
+from typing import Any
 
 _MOST_FILES = 512
 _MOST_FOLDERS = 100
 
 
-class ParsedFiles(Generic[T]):
+class ParsedFiles[T]:
     """Parses a file again only when it has changed. Callers share the result, so they must not alter it."""
 
     def __init__(self, parse: Callable[[str], T], missing: T) -> None:
@@ -25,7 +23,7 @@ class ParsedFiles(Generic[T]):
     def get(self, path: str) -> T:
         try:
             status = os.stat(path)
-        except (FileNotFoundError, NotADirectoryError):
+        except FileNotFoundError, NotADirectoryError:
             return self._missing
         except OSError:
             return self._parse(path)  # It meets the same error, and knows what that means for its kind of file.
@@ -80,7 +78,7 @@ def read_json_object(path: str) -> dict[str, Any]:
 def json_object_or_empty(path: str) -> dict[str, Any]:
     try:
         return read_json_object(path)
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return {}
 
 

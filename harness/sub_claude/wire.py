@@ -3,16 +3,12 @@
 It uses the C modules behind `json` and `socket`, since importing those two would double a command's run time.
 """
 
-from __future__ import annotations
-
 import _json
 import _socket
+lazy import json  # Only to say what is wrong, which the scanner cannot without it.
+lazy from typing import Any
 
 from sub_claude import __version__
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
 
 VERSION = f"{__version__}/2"  # Raise the last part whenever a request or reply changes.
 
@@ -21,7 +17,7 @@ class _Parsing:
     strict, parse_float, parse_int, parse_constant = True, float, int, float
 
     def __getattr__(self, hook: str) -> None:
-        """The scanner asks for each hook of its Python by name, and 3.15 added one. We set none."""
+        """The scanner asks for each hook by name. We set none."""
 
 
 def _refuse(value: object) -> None:
@@ -41,9 +37,8 @@ def loads(text: str) -> Any:
         value, end = _scan(text, 0)
         if end == len(text):
             return value
-    except (StopIteration, SystemError, ValueError, RecursionError):
+    except StopIteration, SystemError, ValueError, RecursionError:
         pass
-    import json  # Only to say what is wrong, which the scanner cannot without it.
 
     try:
         return json.loads(text)

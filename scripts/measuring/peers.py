@@ -85,7 +85,7 @@ class BareDriver:
     def clear(self) -> None:
         self.send("/clear", b"state=idle")
 
-    def __enter__(self) -> "BareDriver":
+    def __enter__(self) -> BareDriver:
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -9,6 +9,11 @@ from typing import Any, Self
 from urllib.parse import urlsplit
 
 import msgspec
+lazy from vcr.filters import decode_response
+lazy from vcr.request import Request
+lazy from vcr.serialize import deserialize, serialize
+lazy from vcr.serializers import yamlserializer
+lazy from yaml import YAMLError  # type: ignore[import-untyped, unused-ignore]
 
 from fake_claude.api.recorded import parse_response
 from fake_claude.bundled import cassette_path
@@ -34,10 +39,6 @@ class Exchange:
 
 def read_cassette(source: str | os.PathLike[str]) -> list[Exchange]:
     """The Messages API exchanges in a file, or in the bundled cassette of that name."""
-    from vcr.serialize import deserialize
-    from vcr.serializers import yamlserializer
-    from yaml import YAMLError  # type: ignore[import-untyped, unused-ignore]
-
     path = Path(source)
     try:
         if path.stem == source and not path.is_file():
@@ -58,8 +59,6 @@ def read_cassette(source: str | os.PathLike[str]) -> list[Exchange]:
 
 
 def _exchange(request: Any, response: Json) -> Exchange:
-    from vcr.filters import decode_response
-
     response["headers"] = {name.lower(): values for name, values in response["headers"].items()}
     response = decode_response(response)
     headers = {name: str(values[0]) for name, values in response["headers"].items()}
@@ -99,10 +98,6 @@ class CassetteWriter:
         self._file.close()
 
     def append(self, url: str, profile: str, body: Json, reply: Reply) -> None:
-        from vcr.request import Request
-        from vcr.serialize import serialize
-        from vcr.serializers import yamlserializer
-
         request = Request("POST", url, msgspec.json.encode(body), {PROFILE_HEADER: profile})
         response = {
             "status": {"code": reply.status, "message": ""},

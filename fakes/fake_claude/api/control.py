@@ -1,6 +1,6 @@
 """The HTTP face of FakeApi's controls, for shell scripts."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from urllib.parse import unquote
 
 import msgspec
@@ -8,15 +8,13 @@ import msgspec
 from fake_claude.api.request import Request
 from fake_claude.reply import Reply, error_reply
 from fake_claude.scenario import load_quota
-
-if TYPE_CHECKING:
-    from fake_claude.api.fake_api import FakeApi
+lazy from fake_claude.api.fake_api import FakeApi
 
 CONTROL_PREFIX = "/_fake/"
 _ROUTES = "GET requests, GET side-requests, POST or DELETE gates/NAME, POST quota/NAME, POST quota/NAME/reset"
 
 
-def control(api: "FakeApi", request: Request) -> Reply:
+def control(api: FakeApi, request: Request) -> Reply:
     try:
         match request.method, *map(unquote, request.path.removeprefix(CONTROL_PREFIX).split("/")):
             case "GET", "requests":

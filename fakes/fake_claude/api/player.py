@@ -97,7 +97,7 @@ def _prompt_difference(prompts: tuple[str, ...], recorded: list[tuple[str, ...]]
 
 
 def _shared_length(one: Sequence[str], other: Sequence[str]) -> int:
-    return sum(takewhile(bool, map(operator.eq, one, other)))
+    return sum(takewhile(bool, map(operator.eq, one, other, strict=False)))
 
 
 def _split_variable(value: str) -> tuple[str, str]:

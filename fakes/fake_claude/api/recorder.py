@@ -4,6 +4,8 @@ import os
 import re
 from email.utils import formatdate
 
+lazy import httpx  # Slow to import, and only recording needs it.
+
 from fake_claude.api.cassette import CassetteError, CassetteWriter
 from fake_claude.api.recorded import parse_response, rewrite
 from fake_claude.api.request import Request
@@ -19,8 +21,6 @@ _SHORTEST_SECRET = 8  # Shorter values would match ordinary words.
 
 class Recorder:
     def __init__(self, upstream: str, path: str | os.PathLike[str]) -> None:
-        import httpx  # Slow to import, and only recording needs it.
-
         try:
             url = httpx.URL(upstream)
         except httpx.InvalidURL as error:
@@ -34,8 +34,6 @@ class Recorder:
         self._secrets: set[str] = set()
 
     async def forward(self, request: Request) -> Reply:
-        import httpx
-
         if _is_subscription(request):
             return error_reply(400, "fake-api does not record or forward subscription tokens. Use an API key.")
         if not request.target.startswith("/") or request.target.startswith("//"):

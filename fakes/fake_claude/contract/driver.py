@@ -1,7 +1,5 @@
 """A small pty driver for the contract cases. It shares no code with sub-claude, whose mistakes it must not repeat."""
 
-from __future__ import annotations
-
 import base64
 import contextlib
 import fcntl
@@ -20,12 +18,11 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import pyghostty
 
 Json = dict[str, Any]
-T = TypeVar("T")
 
 COLUMNS, ROWS = 120, 40
 PATIENCE = 20.0
@@ -175,7 +172,7 @@ class Tui:
             lines, row = str(self._terminal.text()).split("\n"), self._terminal.cursor[1]
         return lines[row].replace("\xa0", " ").rstrip() if row < len(lines) else ""
 
-    def until(self, what: str, condition: Callable[[], T | None]) -> T:
+    def until[T](self, what: str, condition: Callable[[], T | None]) -> T:
         deadline = time.monotonic() + PATIENCE
         while not (found := condition()):
             if time.monotonic() > deadline:

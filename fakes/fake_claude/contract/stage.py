@@ -1,7 +1,5 @@
 """Where a case plays: a throwaway home and project, a fake API, and the launches of one `claude`."""
 
-from __future__ import annotations
-
 import contextlib
 import json
 import shlex

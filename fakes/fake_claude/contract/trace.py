@@ -1,7 +1,5 @@
 """What a case left behind, in a form that can be compared between two binaries."""
 
-from __future__ import annotations
-
 import difflib
 import itertools
 import json

@@ -7,6 +7,7 @@ import shlex
 import signal
 import time
 from typing import NoReturn
+lazy import termios
 
 from fake_claude.tui import shell
 from fake_claude.tui.agent import Ending
@@ -326,8 +327,6 @@ class App(Front):
             spawn(self._edit_outside(editor))
 
     async def _edit_outside(self, editor: str) -> None:
-        import termios
-
         config = self._session.config
         path = config.home / f"claude-prompt-{os.getpid()}.md"
         path.write_text(self._box.expanded(), encoding="utf-8", errors="replace")

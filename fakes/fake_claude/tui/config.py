@@ -34,7 +34,7 @@ def state_path(home: str | os.PathLike[str], scenario: str | os.PathLike[str]) -
 def read_text(path: Path) -> str | None:
     try:
         return path.read_text(encoding="utf-8-sig", errors="replace")
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return None
 
 

@@ -7,6 +7,8 @@ from collections.abc import AsyncIterator
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
+lazy import h11  # Slow to import, and not needed until the first prompt.
+
 from fake_claude.tui import Json
 
 
@@ -22,8 +24,6 @@ class Response(NamedTuple):
 @contextlib.asynccontextmanager
 async def post(url: str, headers: dict[str, str], payload: Json) -> AsyncIterator[Response]:
     """Raises OSError when the connection fails or breaks, and ValueError for a URL or header that cannot be sent."""
-    import h11  # Slow to import, and not needed until the first prompt.
-
     parts = urlsplit(url)
     if parts.scheme != "http" or not parts.hostname:
         raise ValueError(f"fake-claude calls only http:// addresses, not {parts.scheme}://{parts.hostname or ''}")

@@ -2,10 +2,15 @@
 
 import os
 import sys
+lazy import asyncio
 
 from fake_claude.tui import Refusal
 from fake_claude.tui.arguments import parse
 from fake_claude.tui.switches import load_switches
+lazy from fake_claude.tui.account import auth_command
+lazy from fake_claude.tui.app import run_app
+lazy from fake_claude.tui.config import Config
+lazy from fake_claude.tui.headless import run_headless
 
 USAGE = """\
 Usage: fake-claude [options] [prompt]
@@ -37,24 +42,15 @@ def _run(argv: list[str]) -> int:
         print(f"{switches.version} (Claude Code)" if arguments.has("version") else USAGE)
         return 0
 
-    from fake_claude.tui.config import Config
-
     config = Config(arguments, switches)
     if is_auth:
-        from fake_claude.tui.account import auth_command
-
         return auth_command(config, argv[command_at + 1 :])
     if switches.crash_at_start:
         raise Refusal(switches.crash_at_start)
     if config.permission_mode == "bypassPermissions" and os.getuid() == 0 and config.env.get("IS_SANDBOX") != "1":
         raise Refusal("--dangerously-skip-permissions cannot be used with root/sudo privileges for security reasons")
 
-    import asyncio
-
     if arguments.has("print") or not (os.isatty(0) and os.isatty(1)):
-        from fake_claude.tui.headless import run_headless
-
         return asyncio.run(run_headless(config))
-    from fake_claude.tui.app import run_app
 
     return asyncio.run(run_app(config))

@@ -9,7 +9,6 @@ import os
 import signal
 import time
 from collections.abc import AsyncIterator, Callable
-from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from fake_claude.tui import Json, failures, http
@@ -18,10 +17,8 @@ from fake_claude.tui.config import Config, fake_home, state_path
 from fake_claude.tui.failures import UNIFIED, ApiFailure
 from fake_claude.tui.switches import scenario, scenario_path
 from fake_claude.tui.transcript import NO_USAGE
-
-if TYPE_CHECKING:
-    from fake_claude.engine import Engine
-    from fake_claude.reply import Reply
+lazy from fake_claude.engine import Engine
+lazy from fake_claude.reply import Reply, encode_event
 
 
 class Draft:
@@ -143,7 +140,7 @@ class Model:
             content = await response.read()
             try:
                 error = dict(json.loads(content)["error"])
-            except (ValueError, KeyError, TypeError):
+            except ValueError, KeyError, TypeError:
                 error = {"message": content.decode(errors="replace")}
             raise self._failure(response.status, response.headers, error)
         if "event-stream" not in response.headers.get("content-type", ""):
@@ -191,9 +188,7 @@ class Model:
         return http.post(f"{self._url}/v1/messages?beta=true", fixed | headers | self.credential.headers | custom, body)
 
     @functools.cached_property
-    def _engine(self) -> "Engine":
-        from fake_claude.engine import Engine
-
+    def _engine(self) -> Engine:
         path = scenario_path()
         return Engine(scenario(), state_path(fake_home(), path) if path else None)
 
@@ -214,9 +209,7 @@ class Model:
         yield http.Response(reply.status, reply.headers | content_type, _paced(reply))
 
 
-async def _paced(reply: "Reply") -> AsyncIterator[bytes]:
-    from fake_claude.reply import encode_event
-
+async def _paced(reply: Reply) -> AsyncIterator[bytes]:
     for event in reply.events:
         if reply.chunk_delay and event["type"] == "content_block_delta":
             await asyncio.sleep(reply.chunk_delay)

@@ -9,13 +9,12 @@ import traceback
 from collections.abc import Coroutine
 from pathlib import Path
 from subprocess import PIPE
-from typing import Any, TypeVar
+from typing import Any
 
-T = TypeVar("T")
 _running: set[asyncio.Task[Any]] = set()
 
 
-def spawn(work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+def spawn[T](work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
     """Start a task that nobody has to await. A bug in it ends the process, where asyncio would hide it."""
     task = asyncio.create_task(work)
     _running.add(task)

@@ -8,6 +8,7 @@ import time
 from collections import deque
 from pathlib import Path
 from typing import NamedTuple
+lazy from datetime import datetime
 
 from fake_claude.tui import Json, Refusal
 from fake_claude.tui.account import owner
@@ -154,8 +155,6 @@ class Session:
     async def announce_start(self, source: str) -> None:
         fields: Json = {"source": source} | ({} if source == "clear" else {"model": self.model}) | self.title()
         if source == "resume":
-            from datetime import datetime
-
             response = self.transcript.last_response()
             age = time.time() - datetime.fromisoformat(response["timestamp"]).timestamp() if response else 0
             tokens = self.transcript.context_tokens()

@@ -3,12 +3,12 @@
 import functools
 import os
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import Literal, NamedTuple
+
+lazy import msgspec
 
 from fake_claude.tui import Refusal
-
-if TYPE_CHECKING:
-    from fake_claude.scenario import Scenario
+lazy from fake_claude.scenario import Scenario, ScenarioError, load_scenario
 
 DialogName = Literal[
     "onboarding", "trust", "api_key", "mcp_server", "bypass", "unknown", "resume_summary", "account_switch"
@@ -46,9 +46,7 @@ def scenario_path() -> str | None:
 
 
 @functools.cache
-def scenario() -> "Scenario":
-    from fake_claude.scenario import ScenarioError, load_scenario
-
+def scenario() -> Scenario:
     try:
         return load_scenario(scenario_path())
     except ScenarioError as error:
@@ -58,7 +56,6 @@ def scenario() -> "Scenario":
 def load_switches() -> Switches:
     if not scenario_path():
         return Switches()
-    import msgspec
 
     values = {}
     for key, value in scenario().tui.items():

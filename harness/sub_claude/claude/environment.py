@@ -1,10 +1,6 @@
 """The part of a caller's environment that a slot inherits."""
 
-from __future__ import annotations
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Mapping
+lazy from collections.abc import Mapping
 
 SLOT_TOKEN = "SUB_CLAUDE_SLOT_TOKEN"
 

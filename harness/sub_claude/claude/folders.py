@@ -42,5 +42,5 @@ def _path_in(file: str, prefix: str = "") -> str | None:
         with open(file, "rb") as opened:
             named = os.fsdecode(opened.readline(8192)).strip().removeprefix(prefix)
         return os.path.realpath(os.path.join(os.path.dirname(file), named))
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return None

@@ -71,7 +71,7 @@ def _records(path: str, offset: int) -> Iterator[tuple[Record, int]]:
                 offset += len(line)
                 try:
                     yield _decoder.decode(line), offset
-                except (ValueError, RecursionError):
+                except ValueError, RecursionError:
                     yield Record(), offset
     except OSError:
         return

@@ -15,6 +15,8 @@ from sub_claude.errors import SubClaudeError
 from sub_claude.hosts import registry, ssh, survey
 from sub_claude.hosts.remote import Remote
 from sub_claude.hosts.router import Router
+lazy from sub_claude.cli import main
+lazy from sub_claude.hosts.relay import serve, settle_directory
 
 COMMAND_BYTES = 60_000  # Twice this, as hex digits, has to fit in one argument.
 
@@ -134,19 +136,16 @@ def run_there(client: Client, argv: list[str]) -> NoReturn:
 
 
 def relay(client: Client, arguments: Arguments) -> int:
-    from sub_claude.cli import main
-    from sub_claude.hosts import relay
-
     if arguments.payload is None:
         if sys.stdin.isatty():
             raise SubClaudeError("usage", "`host relay` is for ssh to run; see `sub-claude host add --help`")
-        relay.serve()
+        serve()
         return 0
     try:
         payload = json.loads(bytes.fromhex(arguments.payload))
         argv, sender = payload["argv"], payload["from"]
-    except (ValueError, KeyError, TypeError):
+    except ValueError, KeyError, TypeError:
         raise SubClaudeError("usage", "`host relay` is for ssh to run; see `sub-claude host add --help`") from None
     with contextlib.suppress(FileNotFoundError, NotADirectoryError):
-        os.chdir(relay.settle_directory(sender))
+        os.chdir(settle_directory(sender))
     return main.run(argv, is_far_end=True)

@@ -8,11 +8,10 @@ from sub_claude.cli import output
 from sub_claude.cli.parser import Arguments
 from sub_claude.client import Client
 from sub_claude.mcp import plugin
+lazy from sub_claude.mcp.server import build  # The SDK takes half a second to import.
 
 
 def serve(client: Client, arguments: Arguments) -> None:
-    from sub_claude.mcp.server import build  # The SDK takes half a second to import.
-
     try:
         trio.run(build(client).run_stdio_async)
     except* KeyboardInterrupt:

@@ -1,16 +1,11 @@
 """start, followup, wait, result and capture."""
 
-from __future__ import annotations
-
 import time
 
 from sub_claude.cli import outcomes, output, prompts
 from sub_claude.errors import EXIT_UNFINISHED, SubClaudeError
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from sub_claude.cli.parser import Arguments
-    from sub_claude.client import Client, Job
+lazy from sub_claude.cli.parser import Arguments
+lazy from sub_claude.client import Client, Job
 
 
 def start(client: Client, arguments: Arguments) -> int:

@@ -1,16 +1,12 @@
 """status, list and uuid."""
 
-from __future__ import annotations
+lazy from collections.abc import Iterator
 
 from sub_claude.cli import output
 from sub_claude.client import LOCAL
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterator
-
-    from sub_claude.cli.parser import Arguments
-    from sub_claude.client import Client, Job
+lazy from sub_claude.cli.outcomes import describe_request
+lazy from sub_claude.cli.parser import Arguments
+lazy from sub_claude.client import Client, Job
 
 
 def summary(job: Job) -> str:
@@ -27,8 +23,6 @@ def status(client: Client, arguments: Arguments) -> None:
         return
     output.line(summary(job))
     if job["request"]:
-        from sub_claude.cli.outcomes import describe_request
-
         output.aside(describe_request(job))
     elif job["error"]:
         output.note(job["error"]["message"])

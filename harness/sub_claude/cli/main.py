@@ -1,7 +1,5 @@
 """The `sub-claude` command."""
 
-from __future__ import annotations
-
 import os
 import sys
 
@@ -11,6 +9,8 @@ from sub_claude.cli.commands import ALIASES, COMMANDS, EVERYWHERE
 from sub_claude.cli.parser import Arguments, parse
 from sub_claude.client import AUTO, LOCAL, Client
 from sub_claude.errors import SubClaudeError, exit_status
+lazy from sub_claude.cli.helptext import help_for
+lazy from sub_claude.cli.hosts import run_there
 
 EXIT_INTERRUPTED = 130
 EXIT_READER_GONE = 0
@@ -51,8 +51,6 @@ def _dispatch(name: str, arguments: Arguments, argv: list[str]) -> int:
         output.line(f"sub-claude {__version__}")
         return 0
     if arguments.help or name not in COMMANDS:
-        from sub_claude.cli.helptext import help_for
-
         if name and not arguments.help:
             raise SubClaudeError("usage", f"`{name}` needs a subcommand\n\n{help_for(name)}")
         output.line(help_for(name))
@@ -63,8 +61,6 @@ def _dispatch(name: str, arguments: Arguments, argv: list[str]) -> int:
     if client.host == AUTO and (name in _RUN_ON_THE_HOST or name.startswith(("pool ", "profile ", "daemon "))):
         raise SubClaudeError("usage", f"--host auto chooses where a new job runs; for `{name}`, name a host")
     if client.is_remote and name in _RUN_ON_THE_HOST:
-        from sub_claude.cli.hosts import run_there
-
         run_there(client, argv)
     module, function = COMMANDS[name].run.split(":")
     command = getattr(__import__(f"sub_claude.cli.{module}", fromlist=[function]), function)

@@ -1,25 +1,24 @@
 """map: a job for each line of stdin, with the results in the order of the lines."""
 
-from __future__ import annotations
-
 import contextlib
 import io
 import os
 import queue
 import sys
 import threading
+lazy from collections.abc import Callable, Iterator
+
+lazy from rich.console import Console
+lazy from rich.live import Live
+lazy from rich.progress_bar import ProgressBar
+lazy from rich.table import Table
 
 from sub_claude.cli import outcomes, output, prompts
 from sub_claude.client import AUTO
 from sub_claude.core.limits import DEFAULT_POOL_SIZE, POOL_SIZE, PROMPT_BYTES, too_long
 from sub_claude.errors import EXIT_FAILED, HALTS, SubClaudeError, explained
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator
-
-    from sub_claude.cli.parser import Arguments
-    from sub_claude.client import Client, Job
+lazy from sub_claude.cli.parser import Arguments
+lazy from sub_claude.client import Client, Job
 
 RESULTS_HELD_BACK = 10_000  # Behind one slow line.
 
@@ -142,7 +141,7 @@ def map_lines(client: Client, arguments: Arguments) -> int:
                 line.done.wait()
                 with pause():
                     failed |= _report(line, arguments)
-    except (KeyboardInterrupt, output.ReaderGone):  # Nobody will read the rest, so it must not spend quota.
+    except KeyboardInterrupt, output.ReaderGone:  # Nobody will read the rest, so it must not spend quota.
         mapper.abandoned_because = "it was interrupted"
         # The last first, or a slot that comes free would take a line that is still queued.
         for line in sorted(mapper.unfinished, key=lambda line: -line.number):
@@ -175,10 +174,6 @@ def _progress(mapper: _Mapper) -> Iterator[Callable[[], contextlib.AbstractConte
     if not os.isatty(2):
         yield contextlib.nullcontext
         return
-    from rich.console import Console
-    from rich.live import Live
-    from rich.progress_bar import ProgressBar
-    from rich.table import Table
 
     def draw() -> Table:
         row = Table.grid(padding=1)

@@ -1,18 +1,13 @@
 """Prints how a job's turn ended, and gives the exit status that goes with it."""
 
-from __future__ import annotations
-
 import os
 
 from sub_claude import errors
 from sub_claude.cli import output
 from sub_claude.cli.commands import LEVEL
 from sub_claude.cli.parser import converted
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from sub_claude.cli.parser import Arguments
-    from sub_claude.client import Job
+lazy from sub_claude.cli.parser import Arguments
+lazy from sub_claude.client import Job
 
 
 def verbosity(arguments: Arguments, default: str | None = None) -> str:

@@ -1,8 +1,7 @@
 """Writing to stdout and stderr, so that text from a model or a job's name can never drive the terminal."""
 
-from __future__ import annotations
-
 import os
+lazy import select
 
 from sub_claude import wire
 from sub_claude.errors import SubClaudeError
@@ -28,8 +27,6 @@ def write_bytes(data: bytes, descriptor: int = 1) -> None:
         try:
             rest = rest[os.write(descriptor, rest) :]
         except BlockingIOError:  # Another process has made the pipe non-blocking.
-            import select
-
             select.select([], [descriptor], [])
         except OSError as error:
             if descriptor != 1:
@@ -81,4 +78,4 @@ def table(rows: list[list[str]]) -> None:
     """Plain columns, which read as well through a pipe as on a terminal."""
     cells = [[one_line(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    line("\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells))
+    line("\n".join("  ".join(map(str.ljust, row, widths, strict=True)).rstrip() for row in cells))

@@ -1,13 +1,9 @@
 """Reads a command line against the table in `commands`. Importing argparse would take as long as all the rest."""
 
-from __future__ import annotations
+lazy from collections.abc import Callable, Sequence
+lazy from typing import Any
 
 from sub_claude.errors import SubClaudeError
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable, Sequence
-    from typing import Any
 
 
 class Option:

@@ -4,6 +4,10 @@ import os
 import time
 from typing import Any
 
+lazy from rich.console import Console
+lazy from rich.table import Column, Table
+lazy from rich.text import Text
+
 from sub_claude.cli import output
 from sub_claude.cli.parser import Arguments
 from sub_claude.client import Client
@@ -63,10 +67,6 @@ def age(seconds: int) -> str:
 
 
 def _draw(rows: list[list[str]]) -> None:
-    from rich.console import Console
-    from rich.table import Column, Table
-    from rich.text import Text
-
     table = Table(*(Column(heading, overflow="fold") for heading in _HEADINGS), box=None, pad_edge=False)
     for row in rows:
         cells = [Text(output.one_line(cell), style="dim" if cell in ("unknown", "-") else "") for cell in row]

@@ -1,20 +1,15 @@
 """Gathers a prompt from arguments, --file and stdin, and a job's options from the command line."""
 
-from __future__ import annotations
-
 import os
 import stat
+lazy import select
+lazy from typing import Any
 
 from sub_claude.cli import output
 from sub_claude.cli.commands import JOB_OPTIONS
 from sub_claude.core.limits import PROMPT_BYTES, too_long
 from sub_claude.errors import SubClaudeError
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
-
-    from sub_claude.cli.parser import Arguments
+lazy from sub_claude.cli.parser import Arguments
 
 SECONDS_FOR_A_SILENT_PIPE = 30
 
@@ -79,7 +74,6 @@ def _stdin_is_ours() -> bool:
         return os.lseek(0, 0, os.SEEK_CUR) == 0  # Otherwise a loop around us is reading it.
     if not stat.S_ISFIFO(mode):
         return False
-    import select
 
     if not select.select([0], [], [], SECONDS_FOR_A_SILENT_PIPE)[0]:
         raise SubClaudeError(

@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import msgspec
+lazy from rich.console import Console
+lazy from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
 from sub_claude import errors, tasks
 from sub_claude.cli import outcomes, output
@@ -57,7 +59,7 @@ def run(client: Client, arguments: Arguments) -> int:
             output.json_line({"task": outcome.task.name, "earlier": outcome.is_earlier, **stands})
     else:
         columns = ["task", "result", "job", "host", "profile", "check", "review", "commits", "uncommitted", "branch"]
-        _table(columns, list(map(_row, results, reports)))
+        _table(columns, list(map(_row, results, reports, strict=True)))
     if earlier := sum(outcome.is_earlier for outcome in results):
         client.on_note(f"{earlier} of these were started by an earlier run; a new --label runs them all again")
     return _explain(results)
@@ -129,8 +131,6 @@ def _progress(running: Run, is_quiet: bool) -> Iterator[Callable[[Outcome], None
     if is_quiet or not os.isatty(2):
         yield lambda outcome: output.aside("\n".join(lines)) if (lines := news(outcome, False)) else None
         return
-    from rich.console import Console
-    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
     columns = BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), TextColumn("{task.description}")
     with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as progress:

@@ -1,21 +1,15 @@
 """report, diff and retire."""
 
-from __future__ import annotations
-
 import binascii
 import os
+lazy from collections.abc import Iterator
+lazy from typing import Any
 
 from sub_claude.cli import outcomes, output
 from sub_claude.client import state_of
 from sub_claude.errors import SubClaudeError
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterator
-    from typing import Any
-
-    from sub_claude.cli.parser import Arguments
-    from sub_claude.client import Client, Job
+lazy from sub_claude.cli.parser import Arguments
+lazy from sub_claude.client import Client, Job
 
 
 def report(client: Client, arguments: Arguments) -> None:

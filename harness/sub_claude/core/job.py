@@ -46,7 +46,7 @@ class Options(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, for
     check_retries: Annotated[int, msgspec.Meta(ge=0)] | None = None
     review: str | None = None
 
-    def over(self, defaults: "Options") -> "Options":
+    def over(self, defaults: Options) -> Options:
         chosen = {field: getattr(self, field) for field in msgspec.to_builtins(self)}
         tags = tuple(dict.fromkeys(defaults.tags + self.tags))  # A tag can bind a job to profiles, so none is dropped.
         return msgspec.structs.replace(defaults, **chosen | {"env": defaults.env | self.env, "tags": tags})

@@ -1,13 +1,10 @@
 """Each account's health, the route that it gives a job, and the launch that follows from the route."""
 
-from __future__ import annotations
-
 import functools
 import os
 import time
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -23,9 +20,7 @@ from sub_claude.core.quota import Health, Window
 from sub_claude.daemon.vault import fingerprint
 from sub_claude.errors import SubClaudeError
 from sub_claude.fleet import git
-
-if TYPE_CHECKING:
-    from sub_claude.daemon.state import Daemon
+lazy from sub_claude.daemon.state import Daemon
 
 RETRIES_WITH_A_FALLBACK = "2"
 _SETUP = ("model of the settings", "SessionStart hooks", "Claude Code's set-up")

@@ -1,12 +1,10 @@
 """Waits on a slot's behalf, and on the way turns whatever Claude Code asks into a request that blocks the job."""
 
-from __future__ import annotations
-
 import math
 import secrets
 from collections.abc import Callable
 from dataclasses import replace
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 import msgspec
 import trio
@@ -20,9 +18,7 @@ from sub_claude.core.job import Job, Request
 from sub_claude.errors import SubClaudeError
 from sub_claude.fleet import config_dirs
 from sub_claude.terminal import keys
-
-if TYPE_CHECKING:
-    from sub_claude.daemon.slot import Slot
+lazy from sub_claude.daemon.slot import Slot
 
 Verdict = Literal["approve", "deny", "answer"]
 

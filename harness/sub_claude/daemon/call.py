@@ -1,12 +1,9 @@
 """What a handler knows of the request's sender, and its way to speak to them before the result."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 import msgspec
 import trio
@@ -16,10 +13,8 @@ from sub_claude.core.job import Job
 from sub_claude.core.nesting import refuse_worker
 from sub_claude.fleet.project import project_of
 from sub_claude.protocol import Origin, Scope
-
-if TYPE_CHECKING:
-    from sub_claude.daemon.slot import Slot
-    from sub_claude.daemon.state import Daemon
+lazy from sub_claude.daemon.slot import Slot
+lazy from sub_claude.daemon.state import Daemon
 
 Send = Callable[[bytes], Awaitable[None]]
 

@@ -1,11 +1,8 @@
 """Getting a slot's process ready, and changing the conversation that it holds."""
 
-from __future__ import annotations
-
 import os
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import trio
 
@@ -14,9 +11,7 @@ from sub_claude.claude.settings import Settings
 from sub_claude.claude.tui import MUTE, SECONDS_FOR_FIRST_REPORT, SECONDS_TO_PAINT, SECONDS_TO_REACT
 from sub_claude.core.job import Job
 from sub_claude.errors import SubClaudeError
-
-if TYPE_CHECKING:
-    from sub_claude.daemon.slot import Slot
+lazy from sub_claude.daemon.slot import Slot
 
 SECONDS_TO_START = 90
 SECONDS_TO_SWITCH = 120  # A long transcript takes a while to resume, and the user's SessionStart hooks run too.

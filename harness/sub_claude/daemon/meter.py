@@ -1,18 +1,13 @@
 """Tokens and cost for each job."""
 
-from __future__ import annotations
-
 import logging
-from typing import TYPE_CHECKING
 
 import trio
 
 from sub_claude.claude import transcript
 from sub_claude.core.job import Job
 from sub_claude.errors import explained
-
-if TYPE_CHECKING:
-    from sub_claude.daemon.state import Daemon
+lazy from sub_claude.daemon.state import Daemon
 
 _TOKENS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
 

@@ -1,20 +1,15 @@
 """Jobs that hold no slot because they cannot start: out of quota, or waiting for a sign-in or for trust."""
 
-from __future__ import annotations
-
 import math
 import secrets
 import time
-from typing import TYPE_CHECKING
 
 import msgspec
 
 from sub_claude.core import routing
 from sub_claude.core.job import Job, Limit, Request
 from sub_claude.errors import SubClaudeError
-
-if TYPE_CHECKING:
-    from sub_claude.daemon.state import Daemon
+lazy from sub_claude.daemon.state import Daemon
 
 
 def describe_limit(limit: Limit) -> str:

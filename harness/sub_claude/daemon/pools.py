@@ -1,7 +1,5 @@
 """Carries out the scheduler's decisions: queues jobs, starts and ends slots, and parks jobs that have no quota."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import itertools
@@ -11,7 +9,6 @@ import time
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 import trio
 
@@ -24,9 +21,7 @@ from sub_claude.daemon.accounts import Launch, needs_of
 from sub_claude.daemon.parking import Parking
 from sub_claude.daemon.slot import Slot
 from sub_claude.errors import SubClaudeError, explained
-
-if TYPE_CHECKING:
-    from sub_claude.daemon.state import Daemon
+lazy from sub_claude.daemon.state import Daemon
 
 LONGEST_SLEEP = 60  # Deadlines are wall-clock times, and a laptop may have slept through ours.
 
@@ -281,7 +276,7 @@ class Pools:
         templates, accounts = self.templates[pool.key], self._daemon.accounts
         try:
             launch = accounts.launch(template.job, template.profile_name, template.caller_env, self.config())
-        except (SubClaudeError, OSError):
+        except SubClaudeError, OSError:
             templates.remove(template)
             return
         if launch.identity == template.identity:

@@ -1,9 +1,6 @@
 """A review: a job on another profile that can only read, is shown the task and the change, and gives a verdict."""
 
-from __future__ import annotations
-
 import time
-from typing import TYPE_CHECKING
 
 from sub_claude.core import routing, work
 from sub_claude.core.config import Config
@@ -13,9 +10,7 @@ from sub_claude.daemon.accounts import needs_of
 from sub_claude.daemon.ledger import EVERYONE
 from sub_claude.errors import SubClaudeError
 from sub_claude.fleet.worktrees import some_of
-
-if TYPE_CHECKING:
-    from sub_claude.daemon.state import Daemon
+lazy from sub_claude.daemon.state import Daemon
 
 DIFF_BYTES = 200_000
 TASK_CHARACTERS = 100_000

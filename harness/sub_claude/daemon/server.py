@@ -100,7 +100,7 @@ class Server:
         try:
             parsed = json.loads(frame)  # Unlike msgspec, it carries the stray bytes that a variable may hold.
             version = parsed["version"]
-        except (ValueError, KeyError, TypeError, RecursionError):
+        except ValueError, KeyError, TypeError, RecursionError:
             raise SubClaudeError("usage", "this is not a sub-claude request") from None
         if self._daemon.stopping.is_set():
             raise SubClaudeError("daemon_replaced", "the daemon is stopping, so another is started")

@@ -1,14 +1,12 @@
 """One slot: the task that owns a Claude Code process from launch to clean-up, and the conversation in it."""
 
-from __future__ import annotations
-
 import contextlib
 import logging
 import os
 import secrets
 import shutil
 import time
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import trio
 
@@ -30,9 +28,7 @@ from sub_claude.daemon.viewers import Viewers
 from sub_claude.errors import SubClaudeError, explained
 from sub_claude.fleet import launching
 from sub_claude.terminal import processes
-
-if TYPE_CHECKING:
-    from sub_claude.daemon.state import Daemon
+lazy from sub_claude.daemon.state import Daemon
 
 # A longer one is saved only as the job leaves its slot, or each turn would cost more than the one before.
 LONGEST_SCREEN_SAVED_EACH_TURN = 20_000

@@ -4,14 +4,12 @@ import contextlib
 import secrets
 import sqlite3
 from collections.abc import Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
 from sub_claude.core.job import ENDED, Entry, Job, Prompt, Turn
 from sub_claude.errors import SubClaudeError
-
-T = TypeVar("T")
 
 SCHEMA_VERSION = 1
 EVENTS_KEPT = 100_000
@@ -160,7 +158,7 @@ class Store:
     def drop_prompt(self, job: str, number: int) -> None:
         self._write("DELETE FROM prompts WHERE job = ? AND number = ?", job, number)
 
-    def _numbered(self, table: str, job: str, number: int, kind: type[T], may_be_unwritten: bool = True) -> T:
+    def _numbered[T](self, table: str, job: str, number: int, kind: type[T], may_be_unwritten: bool = True) -> T:
         query = f"SELECT record FROM {table} WHERE job = ? AND number = ?"
         rows = self._read(query, job, number, may_be_unwritten=may_be_unwritten)
         if not rows:
@@ -201,7 +199,7 @@ class Store:
     def drop_record(self, kind: str, key: str) -> None:
         self._write("DELETE FROM records WHERE kind = ? AND key = ?", kind, key)
 
-    def records(self, kind: str, shape: type[T]) -> dict[str, T]:
+    def records[T](self, kind: str, shape: type[T]) -> dict[str, T]:
         rows = self._read("SELECT key, record FROM records WHERE kind = ?", kind)
         with self._explaining_errors():
             return {key: msgspec.json.decode(record, type=shape) for key, record in rows}

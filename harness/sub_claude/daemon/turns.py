@@ -1,11 +1,8 @@
 """Takes one turn of a job through a slot: delivers the prompt, waits for the true end, and acts on how it ended."""
 
-from __future__ import annotations
-
 import math
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import trio
 
@@ -18,9 +15,7 @@ from sub_claude.daemon.accounts import needs_of
 from sub_claude.daemon.conversation import WEDGED, enter_when_ready
 from sub_claude.errors import SubClaudeError
 from sub_claude.terminal import keys
-
-if TYPE_CHECKING:
-    from sub_claude.daemon.slot import Slot
+lazy from sub_claude.daemon.slot import Slot
 
 SECONDS_FOR_LATE_HOOKS = 2.0
 SECONDS_FOR_TRANSCRIPT = 3.0

@@ -1,9 +1,6 @@
 """What comes between a worker's answer and the end of its turn: the check, the review, and retiring by itself."""
 
-from __future__ import annotations
-
 import contextlib
-from typing import TYPE_CHECKING
 
 import trio
 from msgspec.structs import replace
@@ -15,11 +12,9 @@ from sub_claude.core.job import STOPPED_WITH_DAEMON, Failure, Job, Prompt
 from sub_claude.daemon import reviews
 from sub_claude.errors import SubClaudeError, explained
 from sub_claude.fleet import checks, git, worktrees
-
-if TYPE_CHECKING:
-    from sub_claude.daemon.slot import Slot
-    from sub_claude.daemon.state import Daemon
-    from sub_claude.daemon.turns import TurnRunner
+lazy from sub_claude.daemon.slot import Slot
+lazy from sub_claude.daemon.state import Daemon
+lazy from sub_claude.daemon.turns import TurnRunner
 
 
 class Verifier:

@@ -1,18 +1,13 @@
 """The terminals attached to a slot."""
 
-from __future__ import annotations
-
 import contextlib
 import re
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 from sub_claude.claude.tui import SIZE
-
-if TYPE_CHECKING:
-    from sub_claude.daemon.slot import Slot
+lazy from sub_claude.daemon.slot import Slot
 
 LARGEST_BACKLOG = 2**20
 SMALLEST = (40, 16)  # Below this, the input box and dialogs can no longer be read.

@@ -1,12 +1,10 @@
 """The worktrees of jobs: each is made together with its job, and retired only when nothing runs in it."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 import trio
@@ -18,9 +16,7 @@ from sub_claude.core.work import Baseline, Worktree
 from sub_claude.errors import SubClaudeError
 from sub_claude.fleet import checkout, worktrees
 from sub_claude.fleet.checkout import Checkout
-
-if TYPE_CHECKING:
-    from sub_claude.daemon.state import Daemon
+lazy from sub_claude.daemon.state import Daemon
 
 _UNBORN = "unborn_worktree"
 

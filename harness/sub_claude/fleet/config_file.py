@@ -5,11 +5,12 @@ import os
 import re
 import tomllib
 from collections.abc import Callable
-from typing import Any, TypeVar, get_args
+from typing import Any, get_args
 from urllib.parse import urlsplit
 
 import msgspec
 from msgspec.structs import replace
+lazy import tomlkit
 
 from sub_claude.core.config import Config, Fleet, Profile, Rule
 from sub_claude.core.job import Effort, PermissionMode
@@ -18,7 +19,6 @@ from sub_claude.errors import SubClaudeError
 from sub_claude.toml_files import read_text, slip_in
 from sub_claude.user_files import ParsedFiles, save_private
 
-T = TypeVar("T")
 Document = dict[str, Any]
 
 _PROFILE_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
@@ -69,7 +69,6 @@ class ConfigFile:
 
 def _rewritten(text: str, wanted: Document, meaning: Config) -> str | None:
     """Among dotted keys tomlkit misplaces a new [table], so the result is checked, and inline tables come next."""
-    import tomlkit
 
     def inline(value: Any) -> Any:
         if isinstance(value, dict):
@@ -138,7 +137,7 @@ def check_config(document: Document) -> Config:
     return Config(fleet=_checked_fleet(_convert(document, Config, "").fleet, profiles), profiles=profiles)
 
 
-def _convert(value: object, kind: type[T], key: str) -> T:
+def _convert[T](value: object, kind: type[T], key: str) -> T:
     try:
         return msgspec.convert(value, kind)
     except msgspec.ValidationError as error:

@@ -21,7 +21,7 @@ def project_of(directory: str) -> str:
     try:
         git_dir = os.path.join(top, _first_line(f"{top}/.git").removeprefix("gitdir: "))
         common = os.path.realpath(os.path.join(git_dir, _first_line(os.path.join(git_dir, "commondir"))))
-    except (OSError, ValueError):  # A main checkout, or a submodule.
+    except OSError, ValueError:  # A main checkout, or a submodule.
         return top
     return os.path.dirname(common) if os.path.basename(common) == ".git" else common
 

@@ -24,7 +24,7 @@ _OPEN, _DATA, _READ, _CLOSE, _PING = b"o", b"d", b"r", b"c", b"p"
 
 
 class Channel(trio.abc.Stream):
-    def __init__(self, trunk: "Trunk", number: int) -> None:
+    def __init__(self, trunk: Trunk, number: int) -> None:
         self._trunk, self._number = trunk, number
         self._arrived: deque[bytes] = deque()
         self._unread_by_peer = 0

@@ -4,8 +4,6 @@ RECORD becomes a symbolic link to its socket, and stdin is its first client. Eac
 the host was reached. The link ends with its connection; clients then start another.
 """
 
-from __future__ import annotations
-
 import contextlib
 import os
 import select
@@ -20,6 +18,7 @@ from typing import IO
 from sub_claude import wire
 from sub_claude.errors import SubClaudeError
 from sub_claude.hosts import ssh
+lazy from sub_claude.hosts.sharing import share  # A host that is down never costs trio's import.
 
 SECONDS_FOR_GREETING = 30
 LONGEST_SOCKET_PATH = 100
@@ -35,8 +34,6 @@ def main(record: str, destination: str, bin: str) -> None:
             os.dup2(os.open(os.devnull, os.O_RDWR), descriptor)
         try:
             with _connected(destination, bin, complaints, is_wanted) as pipes:
-                from sub_claude.hosts.sharing import share  # A host that is down never costs trio's import.
-
                 share(listener, first, *pipes, is_wanted)
         except SubClaudeError as error:
             _turn_away(listener, first, error)

@@ -1,21 +1,15 @@
 """--host auto: which machine gets a new job."""
 
-from __future__ import annotations
-
 import os
 import time
+lazy from typing import Any
 
 from sub_claude.client import LOCAL
 from sub_claude.errors import SubClaudeError
 from sub_claude.hosts.remote import Remote
 from sub_claude.hosts.survey import SECONDS_FOR_A_SILENT_HOST, SECONDS_TO_ANSWER, Survey
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
-
-    from sub_claude.client import Job
-    from sub_claude.hosts.router import Router
+lazy from sub_claude.client import Job
+lazy from sub_claude.hosts.router import Router
 
 SECONDS_FOR_A_BETTER_OFFER = 0.15
 

@@ -4,8 +4,6 @@ A record is a symbolic link, which one system call reads and which needs no lock
 record that cannot be written costs only a search.
 """
 
-from __future__ import annotations
-
 import os
 import sys
 import time
@@ -13,11 +11,9 @@ from _blake2 import blake2s
 
 from sub_claude import paths, wire
 from sub_claude.fleet.project import project_of
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from sub_claude.client import Client, Job
-    from sub_claude.hosts.registry import Host
+lazy from sub_claude.client import Client, Job
+lazy from sub_claude.hosts.registry import Host
+lazy from sub_claude.terminal.processes import started_at
 
 ID_CHARACTERS = 8
 SECONDS_TO_REMEMBER_SILENCE = 120
@@ -152,12 +148,10 @@ def _digest(*parts: str) -> str:
 
 def _started(pid: int) -> str | None:
     if sys.platform != "linux":
-        from sub_claude.terminal.processes import started_at
-
         started = started_at(pid) if pid > 0 else None
         return None if started is None else f"{started:.0f}"
     try:
         with open(f"/proc/{pid}/stat", "rb") as file:  # psutil takes longer to import than a remote call does to run.
             return file.read().rpartition(b")")[2].split()[19].decode()
-    except (OSError, IndexError):
+    except OSError, IndexError:
         return None

@@ -1,17 +1,15 @@
 """hosts.json. It is not part of config.toml, because a TOML parser would slow every call."""
 
-from __future__ import annotations
-
 import os
+lazy import fcntl
+lazy import json
+lazy from collections.abc import Callable, Mapping
+lazy from typing import Any
 
 from sub_claude import paths, wire
 from sub_claude.client import AUTO, LOCAL
 from sub_claude.errors import SubClaudeError
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable, Mapping
-    from typing import Any
+lazy from sub_claude.user_files import save_private
 
 DEFAULT_BIN = "sub-claude"
 NAME_CHARACTERS = 64
@@ -71,7 +69,7 @@ def read(env: Mapping[str, str]) -> dict[str, Host]:
         with open(path, "rb") as file:
             text = file.read().decode("utf-8-sig").strip()
         return {name: _host(name, entry) for name, entry in _table(wire.loads(text or "{}"), "the file").items()}
-    except (FileNotFoundError, NotADirectoryError):
+    except FileNotFoundError, NotADirectoryError:
         return {}
     except OSError as error:
         raise SubClaudeError("config", f"cannot read {path}: {error.strerror}") from None
@@ -105,11 +103,6 @@ def find(hosts: dict[str, Host], name: str) -> Host:
 
 
 def edit(env: Mapping[str, str], change: Callable[[dict[str, Host]], None]) -> None:
-    import fcntl
-    import json
-
-    from sub_claude.user_files import save_private
-
     path = paths.hosts_file(env)
     try:
         os.makedirs(os.path.dirname(path), mode=0o700, exist_ok=True)

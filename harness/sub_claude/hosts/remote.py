@@ -1,11 +1,13 @@
 """A client of one host's daemon, which rides out a dropped connection."""
 
-from __future__ import annotations
-
 import _socket
 import os
 import sys
 import time
+lazy import fcntl
+lazy import subprocess
+lazy from collections.abc import Callable
+lazy from typing import Any
 
 from sub_claude import local, wire
 from sub_claude.client import AUTO, LOCAL, REPEATABLE, Client
@@ -13,13 +15,8 @@ from sub_claude.core.limits import PROMPT_BYTES, too_long
 from sub_claude.errors import SubClaudeError
 from sub_claude.hosts import registry
 from sub_claude.resuming import Resumption
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-    from typing import Any
-
-    from sub_claude.hosts.records import Records
+lazy from sub_claude.hosts import ssh
+lazy from sub_claude.hosts.records import Records
 
 SECONDS_OF_OUTAGE_FOR_A_WAIT = 900
 SECONDS_OF_OUTAGE = 60
@@ -108,11 +105,6 @@ class Remote(Member):
         connection.set_timeout(left if left is None or left < 2**30 else None)
 
     def _start_link(self, record: str) -> wire.Connection:
-        import fcntl
-        import subprocess
-
-        from sub_claude.hosts import ssh
-
         command = [sys.executable, "-P", "-m", "sub_claude.hosts.link", record, self._host.destination, self._host.bin]
         try:
             os.makedirs(os.path.dirname(record), mode=0o700, exist_ok=True)

@@ -1,6 +1,7 @@
 """Sends each of a client's calls to the host, or the hosts, that it concerns."""
 
-from __future__ import annotations
+lazy from collections.abc import Callable, Iterable
+lazy from typing import Any
 
 from sub_claude.claude.environment import SLOT_TOKEN
 from sub_claude.client import AUTO, LOCAL, UNFINISHED
@@ -8,15 +9,12 @@ from sub_claude.errors import UNKNOWN_JOB, SubClaudeError
 from sub_claude.hosts import registry
 from sub_claude.hosts.records import Records, is_id
 from sub_claude.hosts.remote import Member, Remote
+lazy from sub_claude.client import Client
+lazy from sub_claude.hosts import survey
+lazy from sub_claude.hosts.placing import start_anywhere
+lazy from sub_claude.hosts.waiting import next_to_end
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable
-    from typing import Any
-
-    from sub_claude.client import Client
-
-    OnItem = Callable[[Any], None] | None
+type OnItem = Callable[[Any], None] | None
 
 
 class Router:
@@ -90,19 +88,13 @@ class Router:
         if isinstance(reference := fields.get("job"), str):
             return self._call_about(reference, operation, on_item, fields)
         if operation == "wait":
-            from sub_claude.hosts.waiting import next_to_end
-
             return next_to_end(self, fields)
         if operation in ("start", "delegate") and self.client.host == AUTO:
-            from sub_claude.hosts.placing import start_anywhere
-
             return start_anywhere(self, operation, fields)
         scope = fields.get("scope", "own")
         spans = operation == "list" or (operation in ("stop", "clean") and scope != "all")
         shows_others = operation == "list" and scope != "own"  # Also a tree has other callers' jobs.
         if spans and len(names := self.hosts_in_scope("all" if shows_others else "own")) > 1:
-            from sub_claude.hosts import survey
-
             if operation == "list":
                 return survey.list_on(self, names, on_item, fields)
             return survey.act_on(self, names, operation, fields)
@@ -133,8 +125,6 @@ class Router:
 
     def _search(self, reference: str, names: list[str]) -> str | None:
         """The host of a job that we have no record of."""
-        from sub_claude.hosts import survey
-
         found, out_of_reach = [], []
         for answer in survey.ask(self, names, "status", {"job": reference}):
             if not answer.error and answer.result["id"] == reference:

@@ -1,12 +1,8 @@
 """How ssh is run, and what its failures mean."""
 
-from __future__ import annotations
+lazy from collections.abc import Mapping
 
 from sub_claude.errors import SubClaudeError
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Mapping
 
 GREETING = b"sub-claude relay "  # Then the version. What comes before it is from the shell's start-up files.
 SECONDS_TO_CONNECT = 10

@@ -1,21 +1,15 @@
 """Asking several hosts at once, so that one which is slow or out of reach delays no other."""
 
-from __future__ import annotations
-
 import _thread
 import time
 from _queue import Empty, SimpleQueue
+lazy from collections.abc import Iterator
+lazy from typing import Any, Self
 
 from sub_claude.client import LOCAL
 from sub_claude.errors import SubClaudeError, explained
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterator
-    from typing import Any, Self
-
-    from sub_claude.hosts.remote import Member
-    from sub_claude.hosts.router import OnItem, Router
+lazy from sub_claude.hosts.remote import Member
+lazy from sub_claude.hosts.router import OnItem, Router
 
 SECONDS_TO_ANSWER = 8.0
 SECONDS_FOR_A_SILENT_HOST = 0.25  # One that missed its time before. Its link goes on trying behind our back.

@@ -1,19 +1,13 @@
 """A bare wait over several hosts. It watches them all, which takes nothing, and then takes one result from one."""
 
-from __future__ import annotations
-
 import time
+lazy from typing import Any
 
 from sub_claude.client import LOCAL
 from sub_claude.errors import SubClaudeError
 from sub_claude.hosts.survey import SECONDS_TO_ANSWER, Survey
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
-
-    from sub_claude.client import Job
-    from sub_claude.hosts.router import Router
+lazy from sub_claude.client import Job
+lazy from sub_claude.hosts.router import Router
 
 SECONDS_BETWEEN_LOOKS_FOR_NEW_HOSTS = 1
 SECONDS_TO_SAY_WHAT_IS_READY = 3

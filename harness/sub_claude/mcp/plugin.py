@@ -82,7 +82,7 @@ def _ask(claude: str, env: Mapping[str, str], *words: str, harmless: str = "") -
         raise SubClaudeError("plugin", f"`{shown}` did not end in {SECONDS_FOR_A_COMMAND} s") from None
     try:
         reply: dict[str, Any] = json.loads(done.stdout.splitlines()[-1])
-    except (IndexError, ValueError):
+    except IndexError, ValueError:
         said = (done.stderr or done.stdout).decode(errors="replace").strip()[:500]
         reply = {"outcome": "failed" if done.returncode else "ok", "message": said}
     if done.returncode and reply.get("failureCode", "unknown") != harmless:

@@ -1,9 +1,7 @@
 """What the tools return. It all lands in a model's context, so empty fields are left out and long ones cut."""
 
 import re
-from typing import Any, Literal, Required, cast
-
-from typing_extensions import TypedDict  # Before Python 3.12, pydantic takes no other.
+from typing import Any, Literal, Required, TypedDict, cast
 
 from sub_claude.client import LOCAL, state_of
 

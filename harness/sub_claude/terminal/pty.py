@@ -39,7 +39,7 @@ class Pty:
         """The next output, or nothing at its end."""
         try:
             return await self._stream.receive_some(65536)
-        except (trio.BrokenResourceError, trio.ClosedResourceError):
+        except trio.BrokenResourceError, trio.ClosedResourceError:
             return b""
 
     async def write(self, keys: bytes) -> None:

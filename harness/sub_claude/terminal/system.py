@@ -35,7 +35,7 @@ async def wait_for_exit(pid: int, is_alive: Callable[[], bool]) -> None:
         return
     try:
         handle = os.pidfd_open(pid)
-    except (AttributeError, OSError):  # macOS, and Linux before 5.3
+    except AttributeError, OSError:  # macOS, and Linux before 5.3
         pass
     else:
         try:

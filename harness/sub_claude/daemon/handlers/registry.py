@@ -2,19 +2,17 @@
 
 import re
 from collections.abc import Awaitable, Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from sub_claude.daemon.call import Call
 from sub_claude.protocol import Message
 
-M = TypeVar("M", bound=Message)
-R = TypeVar("R")
-Handler = Callable[[Call, M], Awaitable[R]]
+type Handler[M: Message, R] = Callable[[Call, M], Awaitable[R]]
 
 HANDLERS: dict[str, tuple[type[Message], Handler[Any, object]]] = {}
 
 
-def handles(shape: type[M]) -> Callable[[Handler[M, R]], Handler[M, R]]:
+def handles[M: Message, R](shape: type[M]) -> Callable[[Handler[M, R]], Handler[M, R]]:
     def register(handler: Handler[M, R]) -> Handler[M, R]:
         HANDLERS[re.sub(r"\B([A-Z])", r"_\1", shape.__name__).lower()] = shape, handler
         return handler
