@@ -19,7 +19,8 @@ def servers_of(fleet, pid):
     """The word before `mcp` in each server's command, once there is one."""
 
     def servers():
-        children = [child.as_dict(["cmdline"])["cmdline"] or [] for child in psutil.Process(pid).children()]
+        running = [process.info for process in psutil.process_iter(["ppid", "cmdline"])]  # It skips any that exit.
+        children = [process["cmdline"] or [] for process in running if process["ppid"] == pid]
         return [command[-2] for command in children if command[-1:] == ["mcp"]]
 
     return fleet.wait_until(servers)
