@@ -103,10 +103,13 @@ def test_there_and_back_loses_no_turn(fleet, subscription):
 
 
 def test_limits_send_a_job_there_and_back(fleet):
-    fleet.scenario({"quota": {"a": {"requests": 0, "resets_in": 4}, "b": {"requests": 1}}})
+    fleet.scenario({"quota": {"a": {"requests": 0}, "b": {"requests": 1}}})
     fleet.add_profiles("a", "b", subscription=True)
     job = finished_job(fleet, "one", "--profile", "a,b")
-    follow_up(fleet, job, "two")
+    assert fleet.cli("followup", job, "two", "--block").returncode == 75
+    fleet.api.reset_quota("a")
+    fleet.run("approve", job)
+    fleet.run("wait", job)
     assert served(fleet) == ["b", "a"]
     assert fleet.api.requests[-1].history == ["one", CONTINUE, "two"]
 
