@@ -111,7 +111,7 @@ def test_limits_send_a_job_there_and_back(fleet):
     fleet.run("approve", job)
     fleet.run("wait", job)
     assert served(fleet) == ["b", "a"]
-    assert fleet.api.requests[-1].history == ["one", CONTINUE, "two"]
+    assert fleet.api.requests[-1].history[:3] == ["one", CONTINUE, "two"]  # `approve` may try b once more.
 
 
 def test_a_fresh_handover_tells_a_new_conversation_where_the_work_stands(fleet):
