@@ -92,6 +92,20 @@ def test_an_answer_that_was_never_saved_is_retold_once(fleet):
     assert (fleet.api.requests[-1].history[0], fleet.api.requests[-1].prompt) == ("one", "four")
 
 
+def test_an_unsaved_answer_is_retold_with_the_turn_that_was_cut_off_after_it(fleet):
+    fleet.scenario(rules({"prompt": "^two", "text": "THE-ANSWER"}, HELD))
+    job = finished_job(fleet, "one")
+    follow_up(fleet, job, "two")
+    fleet.run("followup", job, "hold")
+    fleet.wait_until(lambda: fleet.api.requests[-1].prompt == "hold")
+    fleet.run("stop", job)
+    fleet.run("offload", job)
+    lose_records_from("THE-ANSWER", fleet, job)
+    fleet.scenario({})
+    follow_up(fleet, job, "three")
+    assert "<earlier-conversation>\nUser: two\n\nYou: THE-ANSWER\n\nUser: hold\n" in fleet.api.requests[-1].prompt
+
+
 @KINDS
 def test_there_and_back_loses_no_turn(fleet, subscription):
     fleet.add_profiles("a", "b", subscription=subscription)
@@ -139,7 +153,7 @@ def test_60_jobs_on_3_profiles_that_run_out_in_turn(fleet):
 
 
 def test_with_nowhere_to_go_a_job_frees_its_slot_and_resumes_at_the_reset(fleet):
-    fleet.scenario(rules(GO_ON) | {"quota": {"a": {"requests": 0, "resets_in": 6}}})
+    fleet.scenario(rules(GO_ON) | {"quota": {"a": {"requests": 0, "resets_in": 10}}})
     fleet.add_profiles("a", subscription=True)
     job = fleet.run("start", "one", "--profile", "a", TZ="America/Edmonton")
     limited = fleet.wait_until(lambda: (found := fleet.job(job))["state"] == "limited" and found)

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 import msgspec
 
 from sub_claude.claude.hooks import Hook
-from sub_claude.core.job import Usage
+from sub_claude.core.job import Checkpoint, Usage
 from sub_claude.core.quota import ApiFailure, Kind
 
 _KINDS: dict[str, Kind] = {
@@ -90,11 +90,11 @@ def is_closed(transcript: str, offset: int) -> bool:
     return any(record.type == "cost-state" for record, _ in _records(transcript, tail))
 
 
-def has_turn_end(transcript: str, offset: int, prompt_id: str | None) -> bool:
+def has_turn_end(transcript: str, turn: Checkpoint) -> bool:
     """Whether that turn was written whole. Records lag the hooks, so a kill can lose some."""
-    has_begun = False  # The end of the turn before can lie past `offset` too.
-    for record, _ in _records(transcript, offset):
-        has_begun |= record.prompt_id == prompt_id
+    has_begun = False  # The end of the turn before can lie past the offset too.
+    for record, _ in _records(transcript, turn.offset):
+        has_begun |= record.prompt_id == turn.prompt_id
         is_end = record.subtype == "turn_duration" or record.is_api_error_message
         if record.type == "cost-state" or (has_begun and is_end):
             return True

@@ -120,6 +120,14 @@ class Turn(msgspec.Struct, kw_only=True):
     review: Review | None = None
 
 
+class Checkpoint(msgspec.Struct):
+    """The last turn that ran to an answer or an API error. The transcript should hold it, and may not after a kill."""
+
+    offset: int  # The transcript's size before it.
+    prompt_id: str | None
+    prompts: int = 1  # Its own, and those sent since.
+
+
 class Job(msgspec.Struct, kw_only=True, weakref=True):
     id: str
     created_at: float
@@ -167,9 +175,8 @@ class Job(msgspec.Struct, kw_only=True, weakref=True):
 
     session_id: str | None = None
     transcript: str | None = None
-    # If the last turn ran to an answer or an API error: the transcript's size before it, and its prompt's id there.
-    last_turn_at: tuple[int, str | None] | None = None
-    lost_last_turn: bool = False  # Its process died before it had written all of that turn.
+    checkpoint: Checkpoint | None = None
+    lost_prompts: int = 0  # Its process died before it had saved the turns of so many prompts.
     counted: dict[str, tuple[int, str]] = {}  # For each transcript file: bytes read, and the last message counted.
     usage: Usage = msgspec.field(default_factory=Usage)
     has_wandered: bool = False  # Into a worktree of Claude Code's own, where resuming takes the whole process.
@@ -202,7 +209,12 @@ class Job(msgspec.Struct, kw_only=True, weakref=True):
         self.seconds_worked, self.keyless = 0, ()
         self.check = self.review = None
 
+    def mark_sent(self, is_prompt: bool = True) -> None:
+        self.sent, self.lost_prompts = True, 0
+        if self.checkpoint and is_prompt:
+            self.checkpoint.prompts += 1
+
     def adopt_session(self, session_id: str, transcript: str) -> None:
         if session_id != self.session_id:
-            self.earlier_cost, self.counted = self.usage.cost_usd or 0, {}
+            self.earlier_cost, self.counted, self.checkpoint = self.usage.cost_usd or 0, {}, None
         self.session_id, self.transcript = session_id, transcript

@@ -115,9 +115,9 @@ async def load_conversation(slot: Slot, job: Job) -> None:
             if job.has_wandered:
                 slot.on_leak("the worktree of a resumed conversation")
             job.transcript = await trio.to_thread.run_sync(transcript.carry, job.transcript, folder)
-            if job.last_turn_at:
-                is_whole = await trio.to_thread.run_sync(transcript.has_turn_end, job.transcript, *job.last_turn_at)
-                job.last_turn_at, job.lost_last_turn = None, not is_whole
+            if last := job.checkpoint:
+                is_saved = await trio.to_thread.run_sync(transcript.has_turn_end, job.transcript, last)
+                job.checkpoint, job.lost_prompts = None, 0 if is_saved else last.prompts
             if (
                 not await _switch(slot, "resume", f"/resume {job.session_id}")
                 or tui.session.session_id != job.session_id

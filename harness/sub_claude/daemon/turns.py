@@ -10,7 +10,7 @@ from sub_claude.claude import chrome, delivery, transcript
 from sub_claude.claude.tui import SECONDS_TO_PAINT, SECONDS_TO_REACT
 from sub_claude.claude.turn import TurnTracker
 from sub_claude.core import quota, recap, routing
-from sub_claude.core.job import Entry, Failure, Job, Prompt, State, Turn
+from sub_claude.core.job import Checkpoint, Entry, Failure, Job, Prompt, State, Turn
 from sub_claude.daemon.accounts import needs_of
 from sub_claude.daemon.conversation import WEDGED, enter_when_ready
 from sub_claude.errors import SubClaudeError
@@ -37,7 +37,7 @@ class TurnRunner:
         assert slot.tui.session is not None
         job.turns += 1
         job.begin_turn(job.turns)
-        job.sent, job.last_turn_at, job.lost_last_turn = True, None, False
+        job.mark_sent()
         job.adopt_session(slot.tui.session.session_id, slot.tui.session.transcript_path)
         environment = slot.daemon.environments.put(slot.launch.caller_env)  # For a hand-over.
         slot.daemon.store.put_turn(job.id, Turn(number=job.turn, environment=environment))
@@ -71,7 +71,7 @@ class TurnRunner:
         tracker.close()
         self._account_for_background(tracker)
         if last_hook := tracker.failure or tracker.stop:
-            self.job.last_turn_at = self._transcript_start, last_hook.prompt_id
+            self.job.checkpoint = Checkpoint(self._transcript_start, last_hook.prompt_id)
         if tracker.ending == "failed":
             await self._after_api_failure(tracker)
         elif tracker.ending == "answered":
@@ -104,8 +104,8 @@ class TurnRunner:
         if job.session_id != tui.session.session_id:
             job.adopt_session(tui.session.session_id, tui.session.transcript_path)
         self._transcript_start = transcript.size_of(job.transcript)
-        job.sent, slot.was_typed_into = True, False
-        job.last_turn_at, job.lost_last_turn = None, False
+        job.mark_sent(entry.kind == "prompt")
+        slot.was_typed_into = False
         slot.on_entry(entry)
         self._daemon.store.drop_prompt(job.id, job.turn)
         self._daemon.ledger.save(job)
@@ -128,9 +128,10 @@ class TurnRunner:
             entry = Entry("prompt", prompt.text)
         if job.session_id is None and job.transcript and not prompt.slash:
             prompt = Prompt(recap.retell(store.entries(job.id), prompt.text), prompt.typed)
-        elif job.lost_last_turn and not prompt.slash:
+        elif job.lost_prompts and not prompt.slash:
             self._daemon.ledger.note(job, "Claude Code no longer has all of its last turn, so that turn was retold")
-            prompt = Prompt(recap.retell(recap.last_turn(store.entries(job.id)), prompt.text), prompt.typed)
+            lost = recap.last_turns(store.entries(job.id), job.lost_prompts)
+            prompt = Prompt(recap.retell(lost, prompt.text), prompt.typed)
         return prompt, entry
 
     async def _await_receipt(self, tracker: TurnTracker, patience: float) -> None:
