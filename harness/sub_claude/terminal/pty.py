@@ -8,8 +8,6 @@ import warnings
 import trio
 from ptyprocess import PtyProcess
 
-from sub_claude.terminal.system import wait_for_exit
-
 SECONDS_TO_HANG_UP = 3.0
 
 
@@ -54,10 +52,18 @@ class Pty:
 
     async def wait(self) -> str:
         """How the child ended, in words."""
-        await wait_for_exit(self.pid, self._process.isalive)
+        while self._process.isalive():  # Which reaps it.
+            # A thread, since macOS and some builds of Python have no pidfd. It takes no turn in trio's shared limit.
+            await trio.to_thread.run_sync(
+                self._block_until_exit, abandon_on_cancel=True, limiter=trio.CapacityLimiter(1)
+            )
         if self._process.signalstatus:
             return f"was killed by signal {self._process.signalstatus}"
         return f"exited with status {self._process.exitstatus}"
+
+    def _block_until_exit(self) -> None:
+        with contextlib.suppress(ChildProcessError):  # Another waiter has reaped it.
+            os.waitid(os.P_PID, self.pid, os.WEXITED | os.WNOWAIT)
 
     async def close(self) -> None:
         """Hangs up, and kills a child that stays."""

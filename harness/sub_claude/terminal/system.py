@@ -1,10 +1,8 @@
 """What differs between Linux and macOS."""
 
-import os
 import socket
 import struct
 import sys
-from collections.abc import Callable
 
 import psutil
 import trio
@@ -27,20 +25,3 @@ def parent_of(pid: int) -> int:
         f"/proc/{pid}/stat", "rb", buffering=0
     ) as stat:  # Every request asks, and psutil takes ten times as long.
         return int(stat.read().rpartition(b")")[2].split()[1])
-
-
-async def wait_for_exit(pid: int, is_alive: Callable[[], bool]) -> None:
-    """Waits for a child of ours to end; `is_alive` reaps it."""
-    if not is_alive():
-        return
-    try:
-        handle = os.pidfd_open(pid)
-    except AttributeError, OSError:  # macOS, and Linux before 5.3
-        pass
-    else:
-        try:
-            await trio.lowlevel.wait_readable(handle)
-        finally:
-            os.close(handle)
-    while is_alive():  # noqa: ASYNC110
-        await trio.sleep(0.2)
