@@ -106,6 +106,33 @@ def test_an_unsaved_answer_is_retold_with_the_turn_that_was_cut_off_after_it(fle
     assert "<earlier-conversation>\nUser: two\n\nYou: THE-ANSWER\n\nUser: hold\n" in fleet.api.requests[-1].prompt
 
 
+def test_several_unsaved_answers_are_retold_and_again_if_the_retelling_is_lost_too(fleet):
+    fleet.scenario(rules({"text": "OK"}))
+    job = finished_job(fleet, "one")
+    follow_up(fleet, job, "SECOND")
+    follow_up(fleet, job, "three")
+    told = "User: SECOND\n\nYou: OK\n\nUser: three\n\nYou: OK"
+    for prompt in ("four", "five"):
+        fleet.run("offload", job)
+        lose_records_from("SECOND", fleet, job)
+        follow_up(fleet, job, prompt)
+        last = fleet.api.requests[-1]
+        assert last.history == ["one"]
+        assert last.prompt.endswith(f"<earlier-conversation>\n{told}\n</earlier-conversation>\n\n{prompt}")
+        told += f"\n\nUser: {prompt}\n\nYou: OK"
+
+
+@pytest.mark.parametrize("first_lost", ["FIRST", "SECOND"])
+def test_a_command_does_not_take_the_place_of_a_retelling(fleet, first_lost):
+    job = finished_job(fleet, "FIRST")
+    follow_up(fleet, job, "SECOND")
+    fleet.run("offload", job)
+    lose_records_from(first_lost, fleet, job)
+    follow_up(fleet, job, "/context", "--slash")
+    follow_up(fleet, job, "three")
+    assert f"<earlier-conversation>\nUser: {first_lost}\n" in fleet.api.requests[-1].prompt
+
+
 @KINDS
 def test_there_and_back_loses_no_turn(fleet, subscription):
     fleet.add_profiles("a", "b", subscription=subscription)
@@ -125,7 +152,9 @@ def test_limits_send_a_job_there_and_back(fleet):
     fleet.run("approve", job)
     fleet.run("wait", job)
     assert served(fleet) == ["b", "a"]
-    assert fleet.api.requests[-1].history[:3] == ["one", CONTINUE, "two"]  # `approve` may try b once more.
+    refusals_by_b = sum((request.profile, request.status) == ("b", 429) for request in fleet.api.requests)
+    last = fleet.api.requests[-1]  # `approve` ends both rests, so b may be tried once more.
+    assert [*last.history, last.prompt] == ["one", CONTINUE, "two", *[CONTINUE] * refusals_by_b]
 
 
 def test_a_fresh_handover_tells_a_new_conversation_where_the_work_stands(fleet):

@@ -90,15 +90,19 @@ def is_closed(transcript: str, offset: int) -> bool:
     return any(record.type == "cost-state" for record, _ in _records(transcript, tail))
 
 
-def has_turn_end(transcript: str, turn: Checkpoint) -> bool:
-    """Whether that turn was written whole. Records lag the hooks, so a kill can lose some."""
-    has_begun = False  # The end of the turn before can lie past the offset too.
-    for record, _ in _records(transcript, turn.offset):
-        has_begun |= record.prompt_id == turn.prompt_id
-        is_end = record.subtype == "turn_duration" or record.is_api_error_message
-        if record.type == "cost-state" or (has_begun and is_end):
-            return True
-    return False
+def unsaved(transcript: str, turns: list[Checkpoint]) -> list[Checkpoint]:
+    """Those that were not written whole. Records lag the hooks, so a kill can lose the last ones."""
+    if not turns or is_closed(transcript, turns[-1].offset):
+        return []
+    ids = [turn.prompt_id for turn in turns]
+    begun = whole = 0  # The end of an earlier turn can lie past the offset too.
+    for record, _ in _records(transcript, turns[0].offset):
+        if record.prompt_id and record.prompt_id in ids[begun:]:
+            whole = ids.index(record.prompt_id, begun)
+            begun = whole + 1
+        if record.subtype == "turn_duration" or record.is_api_error_message:
+            whole = begun
+    return turns[whole:]
 
 
 def has_messages(transcript: str) -> bool:

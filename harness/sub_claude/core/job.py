@@ -11,6 +11,7 @@ PermissionMode = Literal["plan", "dontAsk", "manual", "default", "acceptEdits", 
 Effort = Literal["low", "medium", "high", "xhigh", "max"]
 
 ANYONE = ""
+CHECKPOINTS_KEPT = 8  # More turns than fit into the 0.1 s by which a transcript lags.
 ENDED: frozenset[State] = frozenset({"finished", "stopped", "error", "cancelled"})
 
 # An ended job is queued by a followup, and goes straight to processing when someone types into its slot.
@@ -121,11 +122,11 @@ class Turn(msgspec.Struct, kw_only=True):
 
 
 class Checkpoint(msgspec.Struct):
-    """The last turn that ran to an answer or an API error. The transcript should hold it, and may not after a kill."""
+    """A turn that ran to an answer or an API error. The transcript should hold it, and may not after a kill."""
 
     offset: int  # The transcript's size before it.
     prompt_id: str | None
-    prompts: int = 1  # Its own, and those sent since.
+    after_entry: int  # Where in the store its entries begin, or those that its prompt retold.
 
 
 class Job(msgspec.Struct, kw_only=True, weakref=True):
@@ -175,8 +176,8 @@ class Job(msgspec.Struct, kw_only=True, weakref=True):
 
     session_id: str | None = None
     transcript: str | None = None
-    checkpoint: Checkpoint | None = None
-    lost_prompts: int = 0  # Its process died before it had saved the turns of so many prompts.
+    checkpoints: list[Checkpoint] = []
+    lost_after_entry: int | None = None  # Its process died before it had saved what follows this one.
     counted: dict[str, tuple[int, str]] = {}  # For each transcript file: bytes read, and the last message counted.
     usage: Usage = msgspec.field(default_factory=Usage)
     has_wandered: bool = False  # Into a worktree of Claude Code's own, where resuming takes the whole process.
@@ -209,12 +210,17 @@ class Job(msgspec.Struct, kw_only=True, weakref=True):
         self.seconds_worked, self.keyless = 0, ()
         self.check = self.review = None
 
-    def mark_sent(self, is_prompt: bool = True) -> None:
-        self.sent, self.lost_prompts = True, 0
-        if self.checkpoint and is_prompt:
-            self.checkpoint.prompts += 1
+    def add_checkpoint(self, turn: Checkpoint) -> None:
+        self.checkpoints = [*self.checkpoints, turn][-CHECKPOINTS_KEPT:]
+
+    def record_loss(self, unsaved: list[Checkpoint]) -> None:
+        """Settles the checkpoints, as a process is about to resume the conversation."""
+        starts = [self.lost_after_entry, *(turn.after_entry for turn in unsaved)]
+        self.lost_after_entry = min((start for start in starts if start is not None), default=None)
+        self.checkpoints = []
 
     def adopt_session(self, session_id: str, transcript: str) -> None:
         if session_id != self.session_id:
-            self.earlier_cost, self.counted, self.checkpoint = self.usage.cost_usd or 0, {}, None
+            self.earlier_cost, self.counted = self.usage.cost_usd or 0, {}
+            self.checkpoints, self.lost_after_entry = [], None
         self.session_id, self.transcript = session_id, transcript

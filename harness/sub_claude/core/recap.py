@@ -11,11 +11,6 @@ _STEP_CHARACTERS = 2000
 _ALL_STEPS_CHARACTERS = 60_000
 
 
-def last_turns(entries: Sequence[Entry], prompts: int) -> Sequence[Entry]:
-    starts = [at for at, entry in enumerate(entries) if entry.kind == "prompt"]
-    return entries[min(starts[-prompts:], default=0) :]
-
-
 def retell(entries: Sequence[Entry], prompt: str) -> str:
     """Every prompt in full, and as many of the latest steps as fit."""
     told: list[str] = []

@@ -115,9 +115,7 @@ async def load_conversation(slot: Slot, job: Job) -> None:
             if job.has_wandered:
                 slot.on_leak("the worktree of a resumed conversation")
             job.transcript = await trio.to_thread.run_sync(transcript.carry, job.transcript, folder)
-            if last := job.checkpoint:
-                is_saved = await trio.to_thread.run_sync(transcript.has_turn_end, job.transcript, last)
-                job.checkpoint, job.lost_prompts = None, 0 if is_saved else last.prompts
+            job.record_loss(await trio.to_thread.run_sync(transcript.unsaved, job.transcript, job.checkpoints))
             if (
                 not await _switch(slot, "resume", f"/resume {job.session_id}")
                 or tui.session.session_id != job.session_id

@@ -174,8 +174,13 @@ class Store:
     def add_entry(self, job: str, entry: Entry) -> None:
         self._write("INSERT INTO entries VALUES (NULL, ?, ?, ?)", job, entry.kind, entry.text)
 
-    def entries(self, job: str) -> list[Entry]:
-        return [Entry(*row) for row in self._read("SELECT kind, text FROM entries WHERE job = ? ORDER BY seq", job)]
+    def entries(self, job: str, after: int = 0) -> list[Entry]:
+        rows = self._read("SELECT kind, text FROM entries WHERE job = ? AND seq > ? ORDER BY seq", job, after)
+        return [Entry(*row) for row in rows]
+
+    def last_entry(self, job: str) -> int:
+        """Its position, for `entries`."""
+        return int(self._read("SELECT max(seq) FROM entries WHERE job = ?", job)[0][0] or 0)
 
     def put_screen(self, job: str, text: str) -> None:
         self._write("REPLACE INTO screens VALUES (?, ?)", job, text)

@@ -31,18 +31,21 @@ class TurnRunner:
         self.stop_reason: Failure | None = None
         self._inherited_process = slot.pid is not None and slot.tui.session is not None
         self._transcript_start = transcript.size_of(job.transcript)
+        self._after_entry = 0
 
     @classmethod
     def for_typed_turn(cls, slot: Slot, job: Job, tracker: TurnTracker) -> TurnRunner:
         assert slot.tui.session is not None
         job.turns += 1
         job.begin_turn(job.turns)
-        job.mark_sent()
+        job.sent = True
         job.adopt_session(slot.tui.session.session_id, slot.tui.session.transcript_path)
         environment = slot.daemon.environments.put(slot.launch.caller_env)  # For a hand-over.
         slot.daemon.store.put_turn(job.id, Turn(number=job.turn, environment=environment))
         slot.daemon.ledger.change(job, "processing")
-        return cls(slot, job, tracker)
+        runner = cls(slot, job, tracker)
+        runner._after_entry = slot.daemon.store.last_entry(job.id)
+        return runner
 
     def can_start_over(self, error: SubClaudeError) -> bool:
         """A process that went bad before it was sent anything is no reason to fail the job. A new one gets no retry."""
@@ -71,7 +74,7 @@ class TurnRunner:
         tracker.close()
         self._account_for_background(tracker)
         if last_hook := tracker.failure or tracker.stop:
-            self.job.checkpoint = Checkpoint(self._transcript_start, last_hook.prompt_id)
+            self.job.add_checkpoint(Checkpoint(self._transcript_start, last_hook.prompt_id, self._after_entry))
         if tracker.ending == "failed":
             await self._after_api_failure(tracker)
         elif tracker.ending == "answered":
@@ -96,7 +99,8 @@ class TurnRunner:
         slot, tui, job = self._slot, self._slot.tui, self.job
         if tui.turn and tui.turn.failure and tui.turn.failure.error == "rate_limit":
             raise tui.problem(WEDGED, "a turn that Claude Code began itself met a limit, whose menu is in the way")
-        prompt, entry = self._next_prompt()
+        lost_after = 0 if job.session_id is None and job.transcript else job.lost_after_entry
+        prompt, entry = self._next_prompt(lost_after)
         text = delivery.prepare(prompt, tui.directories, slot.launch.env.get("HOME", ""))
         if not await slot.attendant.attend(lambda: tui.is_at_box, 3 if slot.was_typed_into else SECONDS_TO_REACT):
             raise tui.problem(WEDGED, "Claude Code did not come to its input box")
@@ -104,7 +108,7 @@ class TurnRunner:
         if job.session_id != tui.session.session_id:
             job.adopt_session(tui.session.session_id, tui.session.transcript_path)
         self._transcript_start = transcript.size_of(job.transcript)
-        job.mark_sent(entry.kind == "prompt")
+        job.sent, job.lost_after_entry = True, lost_after if prompt.slash else None  # A command retells nothing.
         slot.was_typed_into = False
         slot.on_entry(entry)
         self._daemon.store.drop_prompt(job.id, job.turn)
@@ -119,20 +123,20 @@ class TurnRunner:
         self._daemon.pools.remember(job, slot.launch)
         return tracker
 
-    def _next_prompt(self) -> tuple[Prompt, Entry]:
+    def _next_prompt(self, lost_after: int | None) -> tuple[Prompt, Entry]:
         job, store = self.job, self._daemon.store
         if job.interrupted:
             prompt, entry = Prompt(recap.CONTINUE), Entry("notice", recap.CONTINUE)
         else:
             prompt = store.prompt(job.id, job.turn)
             entry = Entry("prompt", prompt.text)
-        if job.session_id is None and job.transcript and not prompt.slash:
-            prompt = Prompt(recap.retell(store.entries(job.id), prompt.text), prompt.typed)
-        elif job.lost_prompts and not prompt.slash:
+        if lost_after is None or prompt.slash:
+            self._after_entry = store.last_entry(job.id)
+            return prompt, entry
+        if job.session_id:
             self._daemon.ledger.note(job, "Claude Code no longer has all of its last turn, so that turn was retold")
-            lost = recap.last_turns(store.entries(job.id), job.lost_prompts)
-            prompt = Prompt(recap.retell(lost, prompt.text), prompt.typed)
-        return prompt, entry
+        self._after_entry = lost_after
+        return Prompt(recap.retell(store.entries(job.id, lost_after), prompt.text), prompt.typed), entry
 
     async def _await_receipt(self, tracker: TurnTracker, patience: float) -> None:
         tui, attend = self._slot.tui, self._slot.attendant.attend
