@@ -82,6 +82,7 @@ class Tui:
         self.first_model = ""  # In full, where the user may have given an alias.
         self._approvals: list[Approval] = []
         self._held_events = set(hooks.HELD_EVENTS)
+        self._hook_failure: Exception | None = None
         self._paste_switches = 0
         self._probed = False
         self._has_drawn = False  # Since our last Enter.
@@ -125,7 +126,9 @@ class Tui:
                     nursery.cancel_scope.cancel()
 
     async def until(self, condition: Callable[[], object], timeout: float = math.inf) -> bool:
-        came = await self.changed.until(lambda: condition() or self.end, timeout)
+        came = await self.changed.until(lambda: condition() or self.end or self._hook_failure, timeout)
+        if self._hook_failure:
+            raise self._hook_failure
         if self.end and not condition():
             raise self.problem("slot_died", f"Claude Code {self.end}")
         return came
@@ -333,6 +336,14 @@ class Tui:
             self.turn.on_status(status)
 
     async def _on_hook(self, hook: Hook) -> Reply:
+        try:
+            return await self._take_hook(hook)
+        except Exception as error:  # It is this slot's to raise: the hook server's task serves them all.
+            self._hook_failure = error
+            self.changed.notify()
+            return {}
+
+    async def _take_hook(self, hook: Hook) -> Reply:
         self._look_for_leaks(hook)
         self._follow_transcript(hook)
         self.strays.on_hook(hook)

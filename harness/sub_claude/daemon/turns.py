@@ -13,6 +13,7 @@ from sub_claude.core import quota, recap, routing
 from sub_claude.core.job import Checkpoint, Entry, Failure, Job, Prompt, State, Turn
 from sub_claude.daemon.accounts import needs_of
 from sub_claude.daemon.conversation import WEDGED, enter_when_ready
+from sub_claude.daemon.vault import NOT_SAVED
 from sub_claude.errors import SubClaudeError
 from sub_claude.terminal import keys
 lazy from sub_claude.daemon.slot import Slot
@@ -25,27 +26,29 @@ SECONDS_FOR_LOCAL_COMMAND = 1.5
 
 
 class TurnRunner:
-    def __init__(self, slot: Slot, job: Job, tracker: TurnTracker | None = None) -> None:
+    def __init__(self, slot: Slot, job: Job, tracker: TurnTracker | None = None, after_entry: int = 0) -> None:
         self._slot, self._daemon, self.job = slot, slot.daemon, job
         self.tracker = tracker
         self.stop_reason: Failure | None = None
         self._inherited_process = slot.pid is not None and slot.tui.session is not None
         self._transcript_start = transcript.size_of(job.transcript)
-        self._after_entry = 0
+        self._after_entry = after_entry
 
     @classmethod
     def for_typed_turn(cls, slot: Slot, job: Job, tracker: TurnTracker) -> TurnRunner:
         assert slot.tui.session is not None
+        after_entry = slot.daemon.store.last_entry(job.id)  # It can fail, so it comes before any change.
         job.turns += 1
         job.begin_turn(job.turns)
         job.sent = True
         job.adopt_session(slot.tui.session.session_id, slot.tui.session.transcript_path)
-        environment = slot.daemon.environments.put(slot.launch.caller_env)  # For a hand-over.
+        try:
+            environment = slot.daemon.environments.put(slot.launch.caller_env)
+        except OSError:  # The turn is under way, and only a hand-over needs this.
+            environment = NOT_SAVED
         slot.daemon.store.put_turn(job.id, Turn(number=job.turn, environment=environment))
         slot.daemon.ledger.change(job, "processing")
-        runner = cls(slot, job, tracker)
-        runner._after_entry = slot.daemon.store.last_entry(job.id)
-        return runner
+        return cls(slot, job, tracker, after_entry)
 
     def can_start_over(self, error: SubClaudeError) -> bool:
         """A process that went bad before it was sent anything is no reason to fail the job. A new one gets no retry."""

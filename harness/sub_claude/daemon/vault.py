@@ -10,6 +10,8 @@ from collections.abc import Callable, Mapping
 from sub_claude.errors import SubClaudeError
 from sub_claude.files import write_private
 
+NOT_SAVED = "not-saved"  # A name that has no file, so `get` refuses it.
+
 
 def fingerprint(salt: str, value: object) -> str:
     """Tells values apart without giving them away."""
