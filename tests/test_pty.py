@@ -1,8 +1,11 @@
 """The traps of running a child on a pty."""
 
+import math
 import os
 
 import pytest
+import trio
+import trio.testing
 
 from helpers import is_running
 from sub_claude.terminal.pty import Pty
@@ -33,6 +36,14 @@ async def test_a_child_gets_keys_and_sizes_and_its_end_is_told():
     await pty.write(b"keys\r")
     await read_until(pty, b"got keys at 30 100")
     assert await pty.wait() == "exited with status 3"
+    await pty.close()
+
+
+async def test_waiting_for_a_child_sets_no_timer(nursery):
+    pty = shell("read line")
+    nursery.start_soon(pty.wait)
+    await trio.testing.wait_all_tasks_blocked()
+    assert trio.lowlevel.current_statistics().seconds_to_next_deadline == math.inf
     await pty.close()
 
 

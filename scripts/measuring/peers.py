@@ -36,7 +36,7 @@ server.run()
 
 @contextlib.contextmanager
 def idle_hooks() -> Iterator[dict]:
-    """The three hooks of a turn without tools, posted to a server that only says yes."""
+    """The hooks of a turn without tools, posted to a server that only says yes, and that of a new session."""
 
     async def agree(hook: object) -> dict:
         return {}
@@ -46,7 +46,8 @@ def idle_hooks() -> Iterator[dict]:
         serving, _ = portal.start_task(server.serve)
         with server.url_for(agree) as url:
             post = [{"hooks": [{"type": "http", "url": url}]}]
-            yield dict.fromkeys(("UserPromptSubmit", "MessageDisplay", "Stop"), post)
+            start = [{"hooks": [{"type": "command", "command": "read -r line; true"}]}]
+            yield dict.fromkeys(("UserPromptSubmit", "MessageDisplay", "Stop"), post) | {"SessionStart": start}
         serving.cancel()
 
 

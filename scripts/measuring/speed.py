@@ -18,7 +18,7 @@ from fake_claude import real_claude
 from fake_claude.fleet import Fleet
 from fake_claude.ssh_host import SshdMissing, SshHost
 from measuring.peers import MCP_SERVER, BareDriver, idle_hooks, warm_sdk_client
-from measuring.timing import PAUSE, command, compare, timed
+from measuring.timing import PAUSE, Trial, command, compare, timed
 
 SAID = "You said"
 JOBS = 40
@@ -52,6 +52,10 @@ def block(fleet: Fleet, *arguments: str, **keywords) -> float:
 
 def claude_p(fleet: Fleet, *arguments: str, **keywords) -> float:
     return command(fleet, fleet.env["SUB_CLAUDE_BIN"], "-p", "hello", *arguments, expect=SAID, **keywords)
+
+
+def python_start(fleet: Fleet) -> float:
+    return command(fleet, sys.executable, "-c", "pass")
 
 
 def warm(rounds: int) -> None:
@@ -90,6 +94,7 @@ def warm(rounds: int) -> None:
                 "MCP delegate and wait": partial(timed, through_mcp),
                 "floor: bare pty driver": partial(floor, bare),
                 "floor, with hooks": partial(floor, hooked),
+                "python -c pass": partial(python_start, fleet),
             }
             compare("A new conversation on a warm pool", rounds, trials, {"start --block -v response": 0.5})
 
@@ -134,6 +139,7 @@ def followup(rounds: int) -> None:
             "floor: bare pty driver, with /resume": partial(offloaded_floor, resumer, sessions[1]),
             "floor, with /resume and hooks": partial(offloaded_floor, hooked_resumer, sessions[2]),
             "warm claude-agent-sdk client (no TUI)": partial(timed, sdk),
+            "python -c pass": partial(python_start, fleet),
         }
         compare("A further turn", rounds, trials, {"followup --block": 0.35, "followup --block, offloaded": 0.7})
 
@@ -160,27 +166,35 @@ def _many(fleet: Fleet) -> dict:
     }
 
 
+@contextlib.contextmanager
+def _floors_of_many(fleet: Fleet) -> Iterator[dict]:
+    def ten_jobs(driver: BareDriver) -> None:
+        for _ in range(JOBS // 4):
+            driver.send("hello")
+            driver.clear()
+
+    with idle_hooks() as hooks, ThreadPoolExecutor(4) as threads, contextlib.ExitStack() as stack:
+
+        def floor(hooks: dict | None) -> Trial:
+            drivers = [stack.enter_context(BareDriver(fleet, hooks)) for _ in range(4)]
+            return partial(timed, lambda: list(threads.map(ten_jobs, drivers)))
+
+        yield {"floor: 4 bare pty drivers": floor(None), "floor, with hooks": floor(hooks)}
+
+
 def mcp_project(rounds: int) -> None:
     with new_fleet(4, mcp_servers=2) as fleet:
         trials = {"claude -p": partial(claude_p, fleet), "start --block": partial(block, fleet)}
         compare("A project with two Python MCP servers", rounds // 2, trials, {"start --block": 0.1})
         assert "double" in json.dumps(fleet.api.requests[-1].body), "the slot has no MCP tools"
-        compare("40 jobs on 4 slots, that project", 2, _many(fleet), {"map": 0.1})
+        with _floors_of_many(fleet) as floors:
+            time.sleep(16)  # For their MCP servers to start.
+            compare("40 jobs on 4 slots, that project", 3, _many(fleet) | floors, {"map": 0.1})
 
 
 def many(rounds: int) -> None:
-    with new_fleet(4) as fleet, new_fleet(4, real=False) as fake, contextlib.ExitStack() as stack:
-        drivers = [stack.enter_context(BareDriver(fleet)) for _ in range(4)]
-
-        def ten_jobs(driver: BareDriver) -> None:
-            for _ in range(JOBS // 4):
-                driver.send("hello")
-                driver.clear()
-
-        threads = stack.enter_context(ThreadPoolExecutor(4))
-        trials = _many(fleet) | {
-            "floor: 4 bare pty drivers": partial(timed, lambda: list(threads.map(ten_jobs, drivers)))
-        }
+    with new_fleet(4) as fleet, new_fleet(4, real=False) as fake, _floors_of_many(fleet) as floors:
+        trials = _many(fleet) | floors
         compare("40 jobs on 4 slots, bare project", max(rounds // 4, 2), trials, {"map": 0.7})
         trials = {"real": _many(fleet)["map"], "fake": _many(fake)["map"]}
         compare("The same 40 jobs on the fake", max(rounds // 4, 2), trials, {"fake": 0.5})
@@ -201,7 +215,7 @@ def client(rounds: int) -> None:
     with new_fleet() as fleet:
         block(fleet, "start", "hello", "--name", "done")
         trials = {
-            "python -c pass": partial(command, fleet, sys.executable, "-c", "pass"),
+            "python -c pass": partial(python_start, fleet),
             "status": partial(ours, fleet, "status", "done", expect="finished"),
             "result": partial(ours, fleet, "result", "done"),
             "start, returning": partial(ours, fleet, "start", "hello", expect="\n"),

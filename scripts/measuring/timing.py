@@ -1,5 +1,6 @@
 """Times commands in turn, so that each meets the same load, and prints them beside their peer."""
 
+import random
 import statistics
 import subprocess
 import time
@@ -33,10 +34,11 @@ def command(fleet: Fleet, *argv: object, expect: str = "", times: int = 1, stdin
 def compare(title: str, rounds: int, trials: dict[str, Trial], goals: dict[str, float], pause: float = PAUSE) -> None:
     """The first trial is the peer. The first round is a warm-up."""
     samples: dict[str, list[float]] = {name: [] for name in trials}
+    order = random.Random(title)  # Even after the pause, a trial's time depends on which one ran before it.
     for _ in range(rounds + 1):
-        for name, trial in trials.items():
+        for name in order.sample(list(trials), len(trials)):
             time.sleep(pause)
-            samples[name].append(1000 * trial())
+            samples[name].append(1000 * trials[name]())
     print(f"\n{title} (n={rounds})")
     peer = statistics.median(next(iter(samples.values()))[1:])
     for name, (_, *times) in samples.items():
