@@ -133,6 +133,21 @@ def test_a_command_does_not_take_the_place_of_a_retelling(fleet, first_lost):
     assert f"<earlier-conversation>\nUser: {first_lost}\n" in fleet.api.requests[-1].prompt
 
 
+@pytest.mark.parametrize("first_lost", ["FIRST", "SECOND"])
+def test_a_retelling_that_is_stopped_before_any_reply_is_told_again(fleet, first_lost):
+    fleet.scenario(rules({"prompt": "hold$", "gate": "never"}))
+    job = finished_job(fleet, "FIRST")
+    follow_up(fleet, job, "SECOND")
+    fleet.run("offload", job)
+    lose_records_from(first_lost, fleet, job)
+    fleet.run("followup", job, "hold")
+    fleet.api.wait_for(lambda request: request.prompt.endswith("hold"), timeout=45)
+    fleet.run("stop", job)
+    follow_up(fleet, job, "three")
+    assert f"<earlier-conversation>\nUser: {first_lost}\n" in fleet.api.requests[-1].prompt
+    assert follow_up(fleet, job, "four") == "You said: four"
+
+
 @KINDS
 def test_there_and_back_loses_no_turn(fleet, subscription):
     fleet.add_profiles("a", "b", subscription=subscription)

@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import resource
 import shutil
 import signal
 import socket
@@ -199,44 +198,6 @@ def test_a_damaged_or_newer_store_is_named_and_left_alone(fleet):
     done = fleet.cli("list")
     assert (done.returncode, f"{store} (file is not a database); it is damaged" in done.stderr) == (1, True)
     assert store.read_bytes() == damaged
-
-
-@contextlib.contextmanager
-def full_disk(fleet):
-    """For the daemon alone."""
-    if not hasattr(resource, "prlimit"):
-        pytest.skip("needs Linux's prlimit")
-    daemon = fleet.json("daemon", "status")[0]["pid"]
-    before = resource.prlimit(daemon, resource.RLIMIT_FSIZE, (0, resource.RLIM_INFINITY))
-    yield
-    resource.prlimit(daemon, resource.RLIMIT_FSIZE, before)
-
-
-@pytest.mark.fake_only
-def test_a_store_that_cannot_grow_refuses_new_work_and_loses_no_result(fleet):
-    fleet.scenario(rules(HELD))
-    fleet.run("pool", "init", "--size", "1")
-    job = start_held(fleet)
-    with full_disk(fleet):
-        refused = fleet.cli("start", "more")
-        assert (refused.returncode, refused.stdout, "disk has room" in refused.stderr) == (1, "", True)
-        fleet.api.open_gate("hold")
-        assert "disk has room" in fleet.cli("wait", job).stderr
-    assert answer(fleet, job) == "released: hold"
-    kill_daemon(fleet)
-    assert [listed["response"] for listed in fleet.json("list")] == ["released: hold"]
-
-
-def test_a_turn_typed_on_a_full_disk_is_kept_and_harms_no_other_job(fleet):
-    fleet.scenario(rules(HELD))
-    fleet.run("pool", "init", "--size", "3")
-    job, bystander = finished_job(fleet, "one"), fleet.run("start", "hold", OTHER="environment")
-    fleet.api.wait_for(lambda request: request.prompt == "hold", timeout=45)
-    with full_disk(fleet):
-        fleet.run("input", job, "by hand")
-        fleet.api.wait_for(lambda request: request.prompt == "by hand", timeout=45)
-    fleet.api.open_gate("hold")
-    assert [answer(fleet, job), answer(fleet, bystander)] == ["You said: by hand", "released: hold"]
 
 
 @pytest.mark.fake_only

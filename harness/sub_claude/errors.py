@@ -1,5 +1,6 @@
 """The one exception that users see, and the exit status that goes with each of its codes."""
 
+lazy import errno
 lazy import logging
 
 EXIT_FAILED = 1
@@ -40,6 +41,10 @@ class SubClaudeError(Exception):
         self.message = message
 
 
+class CannotWrite(SubClaudeError):
+    """As on a full disk: the same step may work later."""
+
+
 def first_cause(error: BaseException) -> BaseException:
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
@@ -50,9 +55,11 @@ def explained(error: BaseException) -> SubClaudeError:
     """What the user is told of any failure. A bug of ours goes to the log too."""
     error = first_cause(error)
     if isinstance(error, SubClaudeError):
-        return SubClaudeError(error.code, error.message.encode(errors="replace").decode())
+        return type(error)(error.code, error.message.encode(errors="replace").decode())
     if isinstance(error, UnicodeEncodeError):
         return SubClaudeError("usage", "a prompt, option or directory name is not valid UTF-8")
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        return CannotWrite("system", f"{error}; check that its disk has room")
     if isinstance(error, OSError):
         return SubClaudeError("system", str(error))
 

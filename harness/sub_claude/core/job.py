@@ -177,7 +177,7 @@ class Job(msgspec.Struct, kw_only=True, weakref=True):
     session_id: str | None = None
     transcript: str | None = None
     checkpoints: list[Checkpoint] = []
-    lost_after_entry: int | None = None  # Its process died before it had saved what follows this one.
+    lost_after_entry: int | None = None  # Its conversation lacks what follows this one, until that has been retold.
     counted: dict[str, tuple[int, str]] = {}  # For each transcript file: bytes read, and the last message counted.
     usage: Usage = msgspec.field(default_factory=Usage)
     has_wandered: bool = False  # Into a worktree of Claude Code's own, where resuming takes the whole process.
@@ -209,6 +209,11 @@ class Job(msgspec.Struct, kw_only=True, weakref=True):
         self.error, self.shown, self.notes, self.background, self.unread = None, {}, [], [], False
         self.seconds_worked, self.keyless = 0, ()
         self.check = self.review = None
+
+    def mark_sent(self, session_id: str, transcript: str, lost_after_entry: int | None) -> None:
+        if session_id != self.session_id:
+            self.adopt_session(session_id, transcript)
+        self.sent, self.lost_after_entry = True, lost_after_entry
 
     def add_checkpoint(self, turn: Checkpoint) -> None:
         self.checkpoints = [*self.checkpoints, turn][-CHECKPOINTS_KEPT:]

@@ -155,10 +155,12 @@ class Ledger:
             self.announce(job.id)
 
     def forget(self, jobs: Iterable[Job]) -> None:
-        for job in jobs:
-            self._known.pop(job.id, None)
-            self.store.forget(job.id)
-        self.store.require_committed()
+        ids = [job.id for job in jobs]
+        with self.store.all_or_nothing():
+            for job_id in ids:
+                self.store.forget(job_id)
+        for job_id in ids:
+            self._known.pop(job_id, None)
 
     def _add_event(self, job: Job, event: str, **details: object) -> None:
         about = {"id": job.id, "turn": job.turn, "parent": job.parent, "caller": job.caller, "profile": job.profile}

@@ -133,7 +133,7 @@ async def _stop_on_signal(daemon: Daemon) -> None:
 async def _do_chores(daemon: Daemon, server: Server) -> None:
     while True:
         await trio.sleep(SECONDS_BETWEEN_CHORES)
-        is_unused = not (daemon.pools.running or daemon.ledger.active or server.calls)
+        is_unused = not (daemon.pools.running or daemon.ledger.active or server.calls or daemon.store.waits_for_room())
         is_unreachable = not os.path.exists(paths.socket_link(daemon.state))  # Someone has deleted its home.
         if is_unreachable or (is_unused and time.time() - server.last_call_at > SECONDS_IDLE_BEFORE_EXIT):
             daemon.stopping.set()

@@ -20,10 +20,11 @@ from sub_claude.core.scheduler import PoolSettings, PoolState, SlotState, Waitin
 from sub_claude.daemon.accounts import Launch, needs_of
 from sub_claude.daemon.parking import Parking
 from sub_claude.daemon.slot import Slot
-from sub_claude.errors import SubClaudeError, explained
+from sub_claude.errors import CannotWrite, SubClaudeError, explained
 lazy from sub_claude.daemon.state import Daemon
 
 LONGEST_SLEEP = 60  # Deadlines are wall-clock times, and a laptop may have slept through ours.
+SECONDS_TO_PAUSE = 2
 
 log = logging.getLogger(__name__)
 
@@ -61,20 +62,24 @@ class Pools:
         self.unwritten: set[str] = set()
         self.parking = Parking(daemon)
         self.changed = Signal()
+        self.paused_by: CannotWrite | None = None
+        self._paused_until = math.inf
         self._config = Config()
         self._batches = 0
         self._alarm = trio.CancelScope()
         self._wake_at = math.inf
 
     def configure(self, key: str, settings: PoolSettings) -> None:
-        self._daemon.store.put_record("pool", key, settings)
+        with self._daemon.store.all_or_nothing():
+            self._daemon.store.put_record("pool", key, settings)
         self.settings[key] = settings
         if key in self.running:
             self.running[key].settings = settings
 
     def open(self, key: str) -> PoolState:
         if key not in self.settings:
-            self.configure(key, PoolSettings())
+            self.settings[key] = PoolSettings()
+            self._daemon.store.put_record("pool", key, self.settings[key])
         pool = self.running.setdefault(key, PoolState(key, self.settings[key]))
         pool.last_active = time.time()
         return pool
@@ -182,6 +187,19 @@ class Pools:
         elif not job.ended:
             self.end_turn(job, "error", error=Failure(error.code, error.message))
 
+    def pause(self, cause: CannotWrite) -> None:
+        """Queued jobs stay queued for a while, since each would only fail in turn."""
+        self.paused_by, self._paused_until = cause, time.time() + SECONDS_TO_PAUSE
+        self._daemon.ledger.announce(*self._daemon.ledger.active)
+
+    def _review_pause(self) -> None:
+        store = self._daemon.store
+        if time.time() >= self._paused_until:
+            self.paused_by, self._paused_until = None, math.inf
+            store.commit()
+        if isinstance(store.trouble, CannotWrite) and not self.paused_by:
+            self.pause(store.trouble)
+
     def config(self) -> Config:
         """The last one that could be read: a slip in an editor must not fail the jobs that wait."""
         with contextlib.suppress(SubClaudeError):
@@ -213,8 +231,9 @@ class Pools:
     def dispatch(self) -> None:
         if self._batches:
             return
+        self._review_pause()
         with self._holding_back():
-            self._wake_at = math.inf
+            self._wake_at = self._paused_until
             if not self._daemon.stopping.is_set():
                 self.parking.release()
                 while self._step():
@@ -300,6 +319,8 @@ class Pools:
 
     def _wants(self, seen: _Pass, waiting: Waiting, is_owed: bool) -> str | None:
         wish = self.loads.get(waiting.job)
+        if self.paused_by and not wish:
+            return None
         job = wish.job if wish else self._daemon.ledger.active[waiting.job]
         try:
             route = routing.Chosen(job.profile or "", job.why or "") if wish else self.route(job, seen, is_owed)

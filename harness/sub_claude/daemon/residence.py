@@ -15,6 +15,7 @@ SECONDS_TO_LOAD = 120
 
 async def forget_jobs(call: Call, jobs: Sequence[Job]) -> None:
     daemon, pools = call.daemon, call.daemon.pools
+    daemon.store.require_committed()
     with pools.batch():
         for job in jobs:
             if not job.ended:

@@ -8,7 +8,7 @@ from sub_claude.core.job import Job, Options, Prompt
 from sub_claude.core.work import Review
 from sub_claude.daemon.accounts import needs_of
 from sub_claude.daemon.ledger import EVERYONE
-from sub_claude.errors import SubClaudeError
+from sub_claude.errors import SubClaudeError, explained
 from sub_claude.fleet.worktrees import some_of
 lazy from sub_claude.daemon.state import Daemon
 
@@ -46,8 +46,8 @@ async def review(daemon: Daemon, job: Job, profile: str, env: dict[str, str]) ->
         reviewer = _start(daemon, job, profile, work.review_prompt(_tasks(daemon, job), change, job.check), env)
         text = await _answer(daemon, job, reviewer)
         verdict = work.verdict_in(text)
-    except SubClaudeError as error:
-        text, verdict = error.message, None
+    except (SubClaudeError, OSError) as error:
+        text, verdict = explained(error).message, None
     if not job.has_ended_turn(turn):
         text, by = text[-REASON_CHARACTERS:], reviewer.id if reviewer else None
         job.review = Review(profile=profile, verdict=verdict, text=text, job=by, commit=commit)

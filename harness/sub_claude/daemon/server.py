@@ -106,7 +106,7 @@ class Server:
             raise SubClaudeError("daemon_replaced", "the daemon is stopping, so another is started")
         if version != wire.VERSION and parsed.get("op") not in ("daemon_stop", "daemon_status"):
             versions = f"the daemon is version {wire.VERSION} and this client {str(version)[:40]!r}"
-            if self._daemon.ledger.active:
+            if self._daemon.ledger.active or self._daemon.store.waits_for_room():
                 raise SubClaudeError("version", f"{versions}; let its jobs finish, or run `sub-claude daemon stop`")
             self._daemon.stopping.set()
             raise SubClaudeError("daemon_replaced", f"{versions}, so it is replaced")

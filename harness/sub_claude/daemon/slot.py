@@ -25,7 +25,7 @@ from sub_claude.daemon.attendant import Attendant
 from sub_claude.daemon.conversation import clear_conversation, load_conversation, start_up
 from sub_claude.daemon.turns import TurnRunner
 from sub_claude.daemon.viewers import Viewers
-from sub_claude.errors import SubClaudeError, explained
+from sub_claude.errors import CannotWrite, SubClaudeError, explained
 from sub_claude.fleet import launching
 from sub_claude.terminal import processes
 lazy from sub_claude.daemon.state import Daemon
@@ -234,6 +234,7 @@ class Slot:
 
     def _fail(self, cause: BaseException) -> None:
         error = explained(cause)
+        no_room = error if isinstance(error, CannotWrite) else None
         if error.code == "system":
             error = SubClaudeError("launch_failed", f"cannot run Claude Code in {self.launch.cwd}: {error.message}")
         pools, job, runner = self.daemon.pools, self.job, self.runner
@@ -245,7 +246,10 @@ class Slot:
                 if not self._has_started and not is_bad_luck:
                     pools.launch_errors[pool.key] = error
             self.close(error.message.partition(";")[0])
-            if job and runner and (is_bad_luck or runner.can_start_over(error) or self._can_do_without_key(job)):
+            if job and runner and no_room and not job.sent:
+                pools.pause(no_room)
+                pools.enqueue(job, first=True)
+            elif job and runner and (is_bad_luck or runner.can_start_over(error) or self._can_do_without_key(job)):
                 if self._lacks_key:
                     self.daemon.ledger.note(job, error.message)
                 pools.enqueue(job, first=True)

@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from sub_claude.core.job import ENDED, Entry, Job, Prompt, Turn
-from sub_claude.errors import SubClaudeError
+from sub_claude.errors import CannotWrite, SubClaudeError
 
 SCHEMA_VERSION = 1
 EVENTS_KEPT = 100_000
@@ -44,7 +44,7 @@ class Store:
     def __init__(self, path: str) -> None:
         self._path = path
         self._unwritten: list[tuple[str, tuple[object, ...]]] = []
-        self._unwritten_turns: set[tuple[str, int]] = set()
+        self._staged = 0  # So many of them are in the open transaction.
         self.trouble: SubClaudeError | None = None  # Why the last commit failed.
         with self._explaining_errors():
             self._db = sqlite3.connect(path, isolation_level=None)
@@ -54,6 +54,7 @@ class Store:
             self._db.executescript(
                 "PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;"
                 "PRAGMA journal_size_limit = 8000000;"
+                "PRAGMA temp_store = MEMORY; PRAGMA cache_spill = 16384;"  # Up to 64 MB is staged without the disk.
             )
             if version == 0:
                 self._db.executescript(f"BEGIN; {_SCHEMA} PRAGMA user_version = {SCHEMA_VERSION}; COMMIT;")
@@ -70,17 +71,34 @@ class Store:
         try:
             yield
         except (sqlite3.DatabaseError, msgspec.DecodeError) as error:
+            problem = f"cannot use {self._path} ({error})"
             if isinstance(error, sqlite3.OperationalError):
-                advice = "check that its disk has room and that it can be written"
-            else:
-                advice = "it is damaged and was left as it is: restore it, or move it away to start with no jobs"
-            raise SubClaudeError("store", f"cannot use {self._path} ({error}); {advice}") from error
+                raise CannotWrite(
+                    "store", f"{problem}; check that its disk has room and that it can be written"
+                ) from error
+            advice = "it is damaged and was left as it is: restore it, or move it away to start with no jobs"
+            raise SubClaudeError("store", f"{problem}; {advice}") from error
 
-    def _read(self, query: str, *values: object, may_be_unwritten: bool = True) -> list[Any]:
-        if may_be_unwritten and not self.trouble:
+    def _read(self, query: str, *values: object, commits: bool = True) -> list[Any]:
+        """Sees every write, also those that wait for room."""
+        if commits and not self.trouble:
             self.commit()
         with self._explaining_errors():
+            self._stage()
             return self._db.execute(query, values).fetchall()
+
+    def _stage(self) -> None:
+        if not self._db.in_transaction:  # A failure rolls it back.
+            self._staged = 0
+        try:
+            for statement, values in self._unwritten[self._staged :]:
+                if not self._db.in_transaction:
+                    self._db.execute("BEGIN")
+                self._db.execute(statement, values)
+        except Exception:
+            self._db.rollback()
+            raise
+        self._staged = len(self._unwritten)
 
     def _write(self, statement: str, *values: object) -> None:
         for value in values:
@@ -94,18 +112,21 @@ class Store:
             return
         try:
             with self._explaining_errors(), self._db:
-                self._db.execute("BEGIN")
-                for statement, values in self._unwritten:
-                    self._db.execute(statement, values)
+                self._stage()
         except SubClaudeError as error:
             self.trouble = error
         else:
-            self._unwritten, self._unwritten_turns, self.trouble = [], set(), None
+            self._unwritten, self.trouble = [], None
 
     def require_committed(self) -> None:
         self.commit()
         if self.trouble:
             raise self.trouble
+
+    def waits_for_room(self) -> bool:
+        """Whether, after another try, there are still writes that only memory holds."""
+        self.commit()
+        return isinstance(self.trouble, CannotWrite)
 
     @contextlib.contextmanager
     def all_or_nothing(self) -> Iterator[None]:
@@ -115,6 +136,7 @@ class Store:
             yield
             self.require_committed()
         finally:
+            self._db.rollback()
             self._unwritten, self.trouble = [], None
 
     def put_job(self, job: Job) -> None:
@@ -141,11 +163,9 @@ class Store:
 
     def put_turn(self, job: str, turn: Turn) -> None:
         self._write("REPLACE INTO turns VALUES (?, ?, ?)", job, turn.number, _encode(turn))
-        self._unwritten_turns.add((job, turn.number))
 
     def turn(self, job: str, number: int) -> Turn:
-        """Ending a turn reads it, so without this care a whole queue's end would take a commit for each job."""
-        return self._numbered("turns", job, number, Turn, (job, number) in self._unwritten_turns)
+        return self._numbered("turns", job, number, Turn)
 
     def put_prompt(self, job: str, number: int, prompt: Prompt, key: str | None) -> None:
         self._write("INSERT INTO prompts VALUES (?, ?, ?)", job, number, _encode(prompt))
@@ -158,11 +178,11 @@ class Store:
     def drop_prompt(self, job: str, number: int) -> None:
         self._write("DELETE FROM prompts WHERE job = ? AND number = ?", job, number)
 
-    def _numbered[T](self, table: str, job: str, number: int, kind: type[T], may_be_unwritten: bool = True) -> T:
-        query = f"SELECT record FROM {table} WHERE job = ? AND number = ?"
-        rows = self._read(query, job, number, may_be_unwritten=may_be_unwritten)
+    def _numbered[T](self, table: str, job: str, number: int, kind: type[T]) -> T:
+        # Ending a turn reads it, and a whole queue's end must not take a commit for each job.
+        rows = self._read(f"SELECT record FROM {table} WHERE job = ? AND number = ?", job, number, commits=False)
         if not rows:
-            raise self.trouble or SubClaudeError("unknown_id", f"job {job} has no turn {number}")
+            raise SubClaudeError("unknown_id", f"job {job} has no turn {number}")
         with self._explaining_errors():
             return msgspec.json.decode(rows[0][0], type=kind)
 

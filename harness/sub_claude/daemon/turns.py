@@ -1,5 +1,6 @@
 """Takes one turn of a job through a slot: delivers the prompt, waits for the true end, and acts on how it ended."""
 
+import copy
 import math
 import time
 from collections.abc import Callable
@@ -33,6 +34,7 @@ class TurnRunner:
         self._inherited_process = slot.pid is not None and slot.tui.session is not None
         self._transcript_start = transcript.size_of(job.transcript)
         self._after_entry = after_entry
+        self._retells = False
 
     @classmethod
     def for_typed_turn(cls, slot: Slot, job: Job, tracker: TurnTracker) -> TurnRunner:
@@ -40,8 +42,7 @@ class TurnRunner:
         after_entry = slot.daemon.store.last_entry(job.id)  # It can fail, so it comes before any change.
         job.turns += 1
         job.begin_turn(job.turns)
-        job.sent = True
-        job.adopt_session(slot.tui.session.session_id, slot.tui.session.transcript_path)
+        job.mark_sent(slot.tui.session.session_id, slot.tui.session.transcript_path, job.lost_after_entry)
         try:
             environment = slot.daemon.environments.put(slot.launch.caller_env)
         except OSError:  # The turn is under way, and only a hand-over needs this.
@@ -78,6 +79,7 @@ class TurnRunner:
         self._account_for_background(tracker)
         if last_hook := tracker.failure or tracker.stop:
             self.job.add_checkpoint(Checkpoint(self._transcript_start, last_hook.prompt_id, self._after_entry))
+            self._note_prompt_taken()
         if tracker.ending == "failed":
             await self._after_api_failure(tracker)
         elif tracker.ending == "answered":
@@ -107,16 +109,9 @@ class TurnRunner:
         text = delivery.prepare(prompt, tui.directories, slot.launch.env.get("HOME", ""))
         if not await slot.attendant.attend(lambda: tui.is_at_box, 3 if slot.was_typed_into else SECONDS_TO_REACT):
             raise tui.problem(WEDGED, "Claude Code did not come to its input box")
-        assert tui.session is not None
-        if job.session_id != tui.session.session_id:
-            job.adopt_session(tui.session.session_id, tui.session.transcript_path)
+        self._record_sending(entry, lost_after)
         self._transcript_start = transcript.size_of(job.transcript)
-        job.sent, job.lost_after_entry = True, lost_after if prompt.slash else None  # A command retells nothing.
         slot.was_typed_into = False
-        slot.on_entry(entry)
-        self._daemon.store.drop_prompt(job.id, job.turn)
-        self._daemon.ledger.save(job)
-        self._daemon.store.require_committed()  # Or after a crash it would be sent again.
         if prompt.slash:
             slot.on_leak("a slash command")
         tracker = self.tracker = tui.turn = TurnTracker(slot.on_entry, text, prompt.slash)
@@ -125,6 +120,18 @@ class TurnRunner:
         await self._await_receipt(tracker, patience)
         self._daemon.pools.remember(job, slot.launch)
         return tracker
+
+    def _record_sending(self, entry: Entry, lost_after: int | None) -> None:
+        """Or after a crash the prompt would be sent again. If it cannot be stored, nothing changes."""
+        job, store, session = self.job, self._daemon.store, self._slot.tui.session
+        assert session is not None
+        sent = copy.copy(job)
+        sent.mark_sent(session.session_id, session.transcript_path, lost_after)
+        with store.all_or_nothing():
+            self._slot.on_entry(entry)
+            store.drop_prompt(job.id, job.turn)
+            store.put_job(sent)
+        job.mark_sent(session.session_id, session.transcript_path, lost_after)
 
     def _next_prompt(self, lost_after: int | None) -> tuple[Prompt, Entry]:
         job, store = self.job, self._daemon.store
@@ -138,8 +145,13 @@ class TurnRunner:
             return prompt, entry
         if job.session_id:
             self._daemon.ledger.note(job, "Claude Code no longer has all of its last turn, so that turn was retold")
-        self._after_entry = lost_after
+        self._after_entry, self._retells = lost_after, True
         return Prompt(recap.retell(store.entries(job.id, lost_after), prompt.text), prompt.typed), entry
+
+    def _note_prompt_taken(self) -> None:
+        """Only now is a retelling done: a hook can refuse the prompt, and an early Escape takes it back."""
+        if self._retells:
+            self.job.lost_after_entry = None
 
     async def _await_receipt(self, tracker: TurnTracker, patience: float) -> None:
         tui, attend = self._slot.tui, self._slot.attendant.attend
@@ -165,7 +177,9 @@ class TurnRunner:
                     await tui.pty.write(keys.ESCAPE)
                 tui.box_may_hold_text = True
                 await tui.until(lambda: tracker.ending and tui.is_at_box and tui.is_painted)
-                await tui.empty_box(expect_prompt=not (tracker.stream or tracker.progressed or tracker.unrecorded()))
+                if has_replied := bool(tracker.stream or tracker.progressed or tracker.unrecorded()):
+                    self._note_prompt_taken()
+                await tui.empty_box(expect_prompt=not has_replied)
                 tracker.close()
                 self._account_for_background(tracker)
                 self._end("stopped", error=reason)

@@ -62,6 +62,6 @@ class Vault:
                 self._remove(name)
 
     def _remove(self, name: str) -> None:
-        with contextlib.suppress(FileNotFoundError):
+        with contextlib.suppress(OSError):  # A turn must end all the same. The next sweep tries again.
             if not self._is_needed(name):
                 os.unlink(os.path.join(self._folder, name))

@@ -52,7 +52,6 @@ async def init(call: Call, request: protocol.PoolInit) -> object:
         await call.note(f"no slot is kept warm, since {NOT_WARM}")
     pools.configure(key, settings)
     call.cleanup.callback(daemon.extra_envs.sweep)  # A value that is replaced may be a secret.
-    daemon.store.require_committed()
     was_stopped, pool = key not in pools.running, pools.open(key)
     pool.failed_launches, pool.prestart_after, pools.templates[key] = 0, 0, launches
     pools.launch_errors.pop(key, None)
@@ -114,8 +113,9 @@ async def _destroy(call: Call, key: str) -> dict[str, Any]:
     await _stop(daemon, key)
     jobs = daemon.ledger.where("pool = ?", key)
     if key not in daemon.pools.running:  # Or someone has started a job there meanwhile.
+        with daemon.store.all_or_nothing():
+            daemon.store.drop_record("pool", key)
         daemon.pools.settings.pop(key, None)
-        daemon.store.drop_record("pool", key)
     await forget_jobs(call, jobs)
     return {"id": pool_id(key), "project": key, "jobs": len(jobs)}
 

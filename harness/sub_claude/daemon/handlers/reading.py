@@ -42,6 +42,8 @@ async def wait(call: Call, request: protocol.Wait) -> object:
         waiting = [f"{describe_limit(job.limit)}; waiting"] if job.limit and not is_over() else []
         if job.state == "queued" and call.daemon.pools.is_jammed():
             waiting.append("it is queued behind blocked jobs, which hold every process; see `sub-claude list --all`")
+        if job.state == "queued" and (cause := call.daemon.pools.paused_by):
+            waiting.append(f"it stays queued for now: {cause.message}")
         return [note for note in notes + waiting if note not in told]
 
     follower = _Follower(call, job, request.turn) if request.follow else None

@@ -8,6 +8,7 @@ import trio
 from sub_claude import paths, protocol, wire
 from sub_claude.daemon.call import Call
 from sub_claude.daemon.handlers.registry import handles
+from sub_claude.errors import SubClaudeError
 
 
 @handles(protocol.DaemonStatus)
@@ -29,6 +30,9 @@ async def status(call: Call, request: protocol.DaemonStatus) -> object:
 async def stop(call: Call, request: protocol.DaemonStop) -> object:
     """The connection closes when the daemon has ended."""
     call.require_user("stop the daemon")
+    if call.daemon.store.waits_for_room():
+        advice = f"to give them up, run `kill {os.getpid()}`"
+        raise SubClaudeError("refused", f"it holds results that are not saved: {call.daemon.store.trouble}; {advice}")
     call.daemon.stopping.set()
     return {"running": False, "pid": os.getpid()}
 
