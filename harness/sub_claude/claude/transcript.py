@@ -57,10 +57,16 @@ class Record(msgspec.Struct, rename="camel"):
     quota_limits: _Quota | None = None
 
 
-_decoder = msgspec.json.Decoder(Record)
+class _Link(msgspec.Struct, rename="camel"):
+    uuid: str | None = None
+    parent_uuid: str | None = None
 
 
 def _records(path: str, offset: int) -> Iterator[tuple[Record, int]]:
+    return _decoded(path, offset, Record)
+
+
+def _decoded[T](path: str, offset: int, shape: type[T]) -> Iterator[tuple[T, int]]:
     """Each whole record after `offset`, with the offset past it. What we cannot read counts as an empty one."""
     try:
         with open(path, "rb") as file:
@@ -70,9 +76,10 @@ def _records(path: str, offset: int) -> Iterator[tuple[Record, int]]:
                     return  # Still being written.
                 offset += len(line)
                 try:
-                    yield _decoder.decode(line), offset
+                    # msgspec refuses half an emoji, which JavaScript writes. We read no text, so any letter will do.
+                    yield msgspec.json.decode(line.replace(rb"\ud", rb"\u0"), type=shape), offset
                 except ValueError, RecursionError:
-                    yield Record(), offset
+                    yield shape(), offset
     except OSError:
         return
 
@@ -91,8 +98,8 @@ def is_closed(transcript: str, offset: int) -> bool:
 
 
 def unsaved(transcript: str, turns: list[Checkpoint]) -> list[Checkpoint]:
-    """Those that were not written whole. Records lag the hooks, so a kill can lose the last ones."""
-    if not turns or is_closed(transcript, turns[-1].offset):
+    """Those that were not written whole. Records lag the hooks, so a kill can lose some, as can a full disk."""
+    if not turns:
         return []
     ids = [turn.prompt_id for turn in turns]
     begun = whole = 0  # The end of an earlier turn can lie past the offset too.
@@ -103,6 +110,16 @@ def unsaved(transcript: str, turns: list[Checkpoint]) -> list[Checkpoint]:
         if record.subtype == "turn_duration" or record.is_api_error_message:
             whole = begun
     return turns[whole:]
+
+
+def count_gaps(transcript: str) -> int:
+    """Records that later ones name as their parent, and that were never written. /resume drops all before a gap."""
+    written: set[str | None] = {None}
+    parents = set()
+    for link, _ in _decoded(transcript, 0, _Link):
+        written.add(link.uuid)
+        parents.add(link.parent_uuid)
+    return len(parents - written)
 
 
 def has_messages(transcript: str) -> bool:

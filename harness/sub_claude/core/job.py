@@ -177,6 +177,7 @@ class Job(msgspec.Struct, kw_only=True, weakref=True):
     session_id: str | None = None
     transcript: str | None = None
     checkpoints: list[Checkpoint] = []
+    gaps: int = 0  # In its transcript, when it was last resumed.
     lost_after_entry: int | None = None  # Its conversation lacks what follows this one, until that has been retold.
     counted: dict[str, tuple[int, str]] = {}  # For each transcript file: bytes read, and the last message counted.
     usage: Usage = msgspec.field(default_factory=Usage)
@@ -218,14 +219,14 @@ class Job(msgspec.Struct, kw_only=True, weakref=True):
     def add_checkpoint(self, turn: Checkpoint) -> None:
         self.checkpoints = [*self.checkpoints, turn][-CHECKPOINTS_KEPT:]
 
-    def record_loss(self, unsaved: list[Checkpoint]) -> None:
+    def record_loss(self, unsaved: list[Checkpoint], gaps: int) -> None:
         """Settles the checkpoints, as a process is about to resume the conversation."""
-        starts = [self.lost_after_entry, *(turn.after_entry for turn in unsaved)]
+        starts = [self.lost_after_entry, 0 if gaps > self.gaps else None, *(turn.after_entry for turn in unsaved)]
         self.lost_after_entry = min((start for start in starts if start is not None), default=None)
-        self.checkpoints = []
+        self.checkpoints, self.gaps = [], gaps
 
     def adopt_session(self, session_id: str, transcript: str) -> None:
         if session_id != self.session_id:
             self.earlier_cost, self.counted = self.usage.cost_usd or 0, {}
-            self.checkpoints, self.lost_after_entry = [], None
+            self.checkpoints, self.gaps, self.lost_after_entry = [], 0, None
         self.session_id, self.transcript = session_id, transcript

@@ -114,8 +114,11 @@ async def load_conversation(slot: Slot, job: Job) -> None:
         else:
             if job.has_wandered:
                 slot.on_leak("the worktree of a resumed conversation")
-            job.transcript = await trio.to_thread.run_sync(transcript.carry, job.transcript, folder)
-            job.record_loss(await trio.to_thread.run_sync(transcript.unsaved, job.transcript, job.checkpoints))
+            job.transcript = path = await trio.to_thread.run_sync(transcript.carry, job.transcript, folder)
+            losses = await trio.to_thread.run_sync(
+                lambda: (transcript.unsaved(path, job.checkpoints), transcript.count_gaps(path))
+            )
+            job.record_loss(*losses)
             if (
                 not await _switch(slot, "resume", f"/resume {job.session_id}")
                 or tui.session.session_id != job.session_id

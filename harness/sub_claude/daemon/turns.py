@@ -144,7 +144,7 @@ class TurnRunner:
             self._after_entry = store.last_entry(job.id)
             return prompt, entry
         if job.session_id:
-            self._daemon.ledger.note(job, "Claude Code no longer has all of its last turn, so that turn was retold")
+            self._daemon.ledger.note(job, "Claude Code had not saved all of this conversation, so the rest was retold")
         self._after_entry, self._retells = lost_after, True
         return Prompt(recap.retell(store.entries(job.id, lost_after), prompt.text), prompt.typed), entry
 
