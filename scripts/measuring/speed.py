@@ -167,7 +167,7 @@ def _many(fleet: Fleet) -> dict:
 
 
 @contextlib.contextmanager
-def _floors_of_many(fleet: Fleet) -> Iterator[dict]:
+def _floors_of_many(mcp_servers: int = 0) -> Iterator[dict]:
     def ten_jobs(driver: BareDriver) -> None:
         for _ in range(JOBS // 4):
             driver.send("hello")
@@ -176,6 +176,8 @@ def _floors_of_many(fleet: Fleet) -> Iterator[dict]:
     with idle_hooks() as hooks, ThreadPoolExecutor(4) as threads, contextlib.ExitStack() as stack:
 
         def floor(hooks: dict | None) -> Trial:
+            # A home of its own: an idle TUI spends CPU on what others in its home do.
+            fleet = stack.enter_context(new_fleet(None, mcp_servers=mcp_servers))
             drivers = [stack.enter_context(BareDriver(fleet, hooks)) for _ in range(4)]
             return partial(timed, lambda: list(threads.map(ten_jobs, drivers)))
 
@@ -187,13 +189,13 @@ def mcp_project(rounds: int) -> None:
         trials = {"claude -p": partial(claude_p, fleet), "start --block": partial(block, fleet)}
         compare("A project with two Python MCP servers", rounds // 2, trials, {"start --block": 0.1})
         assert "double" in json.dumps(fleet.api.requests[-1].body), "the slot has no MCP tools"
-        with _floors_of_many(fleet) as floors:
+        with _floors_of_many(mcp_servers=2) as floors:
             time.sleep(16)  # For their MCP servers to start.
             compare("40 jobs on 4 slots, that project", 3, _many(fleet) | floors, {"map": 0.1})
 
 
 def many(rounds: int) -> None:
-    with new_fleet(4) as fleet, new_fleet(4, real=False) as fake, _floors_of_many(fleet) as floors:
+    with new_fleet(4) as fleet, new_fleet(4, real=False) as fake, _floors_of_many() as floors:
         trials = _many(fleet) | floors
         compare("40 jobs on 4 slots, bare project", max(rounds // 4, 2), trials, {"map": 0.7})
         trials = {"real": _many(fleet)["map"], "fake": _many(fake)["map"]}
