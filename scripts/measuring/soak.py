@@ -26,6 +26,7 @@ CALLERS = 8
 SCENARIO = {
     "rule": [
         {"prompt": "Continue the task", "text": "continued <{history}> <{prompt}>"},
+        {"prompt": r"</earlier-conversation>\s+(\S+)", "text": "retold before {1}"},
         {"prompt": r"^\S+ outage", "fail": "server_error"},
         {"prompt": r"^\S+ limit", "fail": "usage_limit", "resets_in": 2},
         {"prompt": r"^\S+ throttle", "fail": "throttle"},
@@ -105,9 +106,7 @@ class Soak:
     def is_true(self, prompt: str, ending: str, job: dict) -> bool:
         if ending != "finished":
             return ending in FAULTS_THAT_END_A_TURN
-        name = prompt.split()[0]
-        was_retold = any("no longer has" in note for note in job["notes"])  # The echo is then cut before the prompt.
-        return name in job["response"] or (was_retold and "earlier conversation" in job["response"])
+        return prompt.split()[0] in job["response"]
 
     def check_leftovers(self) -> None:
         fleet = self.fleet
